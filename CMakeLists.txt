@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.25)
+project(ndtape VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "N-dimensional arrays with gradients that can be checked")
+
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests and the examples" ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_CXX_EXTENSIONS OFF)
+endif()
+option(NDTAPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/warnings.cmake)
+
+file(GLOB_RECURSE ndtape_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(ndtape ${ndtape_sources})
+add_library(ndtape::ndtape ALIAS ndtape)
+target_compile_features(ndtape PUBLIC cxx_std_20)
+target_include_directories(ndtape
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+target_link_libraries(ndtape
+  PUBLIC fmt::fmt
+  PRIVATE hwy::hwy ndtape::openblas OpenMP::OpenMP_CXX $<BUILD_INTERFACE:Eigen3::Eigen>)
+# No kernel reads errno, and setting it keeps sqrt out of registers.
+target_compile_options(ndtape PRIVATE -fno-math-errno -fno-semantic-interposition)
+set_target_properties(ndtape PROPERTIES
+  POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+ndtape_enable_warnings(ndtape)
+
+include(cmake/install.cmake)
+
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include <fmt/core.h>
+
+namespace ndtape {
+
+/// What every function of the library throws. `what()` reads "op: cause".
+class Error : public std::runtime_error {
+ public:
+  Error(std::string_view op, std::string_view cause);
+
+  /// The op or function that refused.
+  std::string_view op() const noexcept { return {what(), op_length_}; }
+  /// What was wrong.
+  std::string_view cause() const noexcept { return what() + op_length_ + 2; }
+
+ private:
+  std::size_t op_length_;
+};
+
+namespace detail {
+
+[[noreturn, gnu::cold]] void throw_error(std::string_view op, fmt::string_view format, fmt::format_args args);
+
+template <class... Args>
+[[noreturn, gnu::cold]] void fail(std::string_view op, fmt::format_string<const Args&...> format, const Args&... args) {
+  throw_error(op, format, fmt::make_format_args(args...));
+}
+
+/// The base of a fmt::formatter for any type that has a `to_string`.
+struct ToStringFormatter {
+  static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+  template <class T> auto format(const T& value, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", to_string(value));
+  }
+};
+
+}  // namespace detail
+}  // namespace ndtape

@@ -1,0 +1,11 @@
+#pragma once
+
+namespace ndtape {
+
+/// Sets how many threads an op on large arrays may use, for the whole process. The default is OpenMP's.
+void set_num_threads(int count);
+
+/// How many threads an op on large arrays may use.
+int num_threads();
+
+}  // namespace ndtape

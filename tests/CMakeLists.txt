@@ -1,0 +1,24 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Compiles GoogleTest's headers once for every test program.
+add_library(ndtape_test_main OBJECT main.cpp)
+target_link_libraries(ndtape_test_main PUBLIC ndtape::ndtape GTest::gmock hwy::hwy)
+target_include_directories(ndtape_test_main PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+# The time goes to the library, so optimising the tests' own code would only slow the build.
+target_compile_options(ndtape_test_main PUBLIC -O0)
+target_precompile_headers(ndtape_test_main PRIVATE <gmock/gmock.h> <gtest/gtest.h> <fmt/format.h> <complex>)
+ndtape_enable_warnings(ndtape_test_main)
+
+# One program per folder: core/ gives core_test.
+file(GLOB_RECURSE test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+foreach(folder IN LISTS folders)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE ndtape_test_main)
+  target_precompile_headers(${folder}_test REUSE_FROM ndtape_test_main)
+  ndtape_enable_warnings(${folder}_test)
+  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+endforeach()
