@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "kernels/cpu/product.hpp"
+#include "kernels/cpu/gemm.hpp"
 
 namespace ndtape::detail::cpu {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "kernels/cpu/blas.hpp"
-#include "kernels/cpu/product.hpp"
 #include "kernels/cpu/simd_gemm.hpp"
+#include "kernels/cpu/targets.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ndtape::detail::cpu {
@@ -84,8 +84,10 @@ template <class T> void blas_gemm_with_copies(const Product<T>& p) {
 
 template <class T> bool wants_blas(const Product<T>& p) {
   if constexpr (is_real<T>) {
-    // BLAS packs both operands, which a skinny product does not repay.
-    return std::min({p.m, p.n, p.k}) >= 48 && multiply_adds(p) >= 1 << 21 && blas_is_preferred();
+    // BLAS packs both operands. A skinny product does not repay that, and the faster the arithmetic, the larger a
+    // product must be to do so.
+    if (std::min({p.m, p.n, p.k}) < 48 || multiply_adds(p) < 1 << 21) return false;
+    return (simd_vector_bytes() < 64 || multiply_adds(p) >= 1 << 28) && blas_is_preferred();
   } else {
     return multiply_adds(p) >= 512;
   }
@@ -158,31 +160,17 @@ template <class T> [[gnu::noinline]] void run_any_size(const Product<T>& p, bool
   return tasks == 1 ? run_block(p, use_blas) : run_split(p, tasks, use_blas);
 }
 
-template <class T> void run(const Product<T>& p, bool threaded) {
+}  // namespace
+
+template <class T> void run_product(const Product<T>& p, bool threaded) {
   // A size of zero wraps around and fails the test.
   const bool small = static_cast<std::uint64_t>((p.m - 1) | (p.n - 1) | (p.k - 1)) < small_size<T>;
   return small ? own_gemm(p) : run_any_size(p, threaded);
 }
 
-}  // namespace
-
-template <class T>
-void gemm(int64_t m, int64_t n, int64_t k, Matrix<T> a, Matrix<T> b, T* c, int64_t c_row_stride, bool accumulate) {
-  run(Product<T>{m, n, k, a, b, c, c_row_stride, accumulate}, true);
-}
-
-template <class T>
-void gemm_serial(int64_t m, int64_t n, int64_t k, Matrix<T> a, Matrix<T> b, T* c, int64_t c_row_stride,
-                 bool accumulate) {
-  run(Product<T>{m, n, k, a, b, c, c_row_stride, accumulate}, false);
-}
-
-#define NDTAPE_INSTANTIATE_GEMM(T)                                                                           \
-  template void gemm(int64_t, int64_t, int64_t, Matrix<T>, Matrix<T>, std::add_pointer_t<T>, int64_t, bool); \
-  template void gemm_serial(int64_t, int64_t, int64_t, Matrix<T>, Matrix<T>, std::add_pointer_t<T>, int64_t, bool)
-NDTAPE_INSTANTIATE_GEMM(float);
-NDTAPE_INSTANTIATE_GEMM(double);
-NDTAPE_INSTANTIATE_GEMM(std::complex<float>);
-NDTAPE_INSTANTIATE_GEMM(std::complex<double>);
+template void run_product(const Product<float>&, bool);
+template void run_product(const Product<double>&, bool);
+template void run_product(const Product<std::complex<float>>&, bool);
+template void run_product(const Product<std::complex<double>>&, bool);
 
 }  // namespace ndtape::detail::cpu

@@ -12,8 +12,8 @@
 
 #include <hwy/highway.h>
 
+#include "kernels/cpu/gemm.hpp"
 #include "kernels/cpu/lanes-inl.hpp"
-#include "kernels/cpu/product.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE::tiles {
@@ -40,7 +40,11 @@ void tile(const Product<T>& p, const T* a, const T* b, T* c, int64_t columns) {
   constexpr int64_t width = lane_count<D>;
   const D d;
   const int64_t last_count = columns - (Vectors - 1) * width;
-  const int64_t c_row_stride = p.c_row_stride;
+  // GCC takes a masked load for a write, and would read these again after each.
+  const int64_t k = p.k;
+  const int64_t a_row_stride = p.a.row_stride;
+  const int64_t a_column_stride = p.a.column_stride;
+  const int64_t b_row_stride = p.b.row_stride;
   hn::Vec<D> sums[Rows][Vectors];
   HWY_UNROLL(6)
   for (int i = 0; i < Rows; ++i) {
@@ -52,24 +56,25 @@ void tile(const Product<T>& p, const T* a, const T* b, T* c, int64_t columns) {
     hn::Vec<D> row[Vectors];
     HWY_UNROLL(4)
     for (int v = 0; v < Vectors; ++v) {
-      const T* from = b + (l * p.b.row_stride + v * width);
+      const T* from = b + l * b_row_stride + v * width;
       row[v] = Partial && v == Vectors - 1 ? load_partial(d, from, last_count) : hn::LoadU(d, from);
     }
     HWY_UNROLL(6)
     for (int i = 0; i < Rows; ++i) {
-      const auto factor = hn::Set(d, a[i * p.a.row_stride + l * p.a.column_stride]);
+      const auto factor = hn::Set(d, a[i * a_row_stride + l * a_column_stride]);
       HWY_UNROLL(4)
       for (int v = 0; v < Vectors; ++v) sums[i][v] = hn::MulAdd(factor, row[v], sums[i][v]);
     }
-  } while (++l < p.k);
+  } while (++l < k);
 
+  const int64_t c_row_stride = p.c_row_stride;
   // All loads come first: one that follows a masked store to the same vector's worth of memory has to wait.
   if (p.accumulate) {
     HWY_UNROLL(6)
     for (int i = 0; i < Rows; ++i) {
       HWY_UNROLL(4)
       for (int v = 0; v < Vectors; ++v) {
-        const T* from = c + (i * c_row_stride + v * width);
+        const T* from = c + i * c_row_stride + v * width;
         sums[i][v] += Partial && v == Vectors - 1 ? load_partial(d, from, last_count) : hn::LoadU(d, from);
       }
     }
@@ -78,7 +83,7 @@ void tile(const Product<T>& p, const T* a, const T* b, T* c, int64_t columns) {
   for (int i = 0; i < Rows; ++i) {
     HWY_UNROLL(4)
     for (int v = 0; v < Vectors; ++v) {
-      T* to = c + (i * c_row_stride + v * width);
+      T* to = c + i * c_row_stride + v * width;
       if (Partial && v == Vectors - 1) {
         store_partial(sums[i][v], d, to, last_count);
       } else {

@@ -6,7 +6,6 @@
 #define NDTAPE_KERNELS_CPU_LANES_INL_HPP
 #endif
 
-#include <cstddef>
 #include <cstdint>
 
 #include <hwy/highway.h>
@@ -29,7 +28,8 @@ inline constexpr bool has_masked_access =
 /// Loads `count` elements, from none to a whole vector, and reads nothing past them. The other lanes are zero.
 template <class D> HWY_INLINE hn::Vec<D> load_partial(D d, const hn::TFromD<D>* from, std::int64_t count) {
   if constexpr (has_masked_access<D>) {
-    return hn::MaskedLoad(hn::FirstN(d, static_cast<std::size_t>(count)), d, from);
+    // A count of one byte spares FirstN its test for large ones.
+    return hn::MaskedLoad(hn::FirstN(d, static_cast<std::uint8_t>(count)), d, from);
   } else {
     hn::TFromD<D> lanes[lane_count<D>];
     for (int i = 0; i < lane_count<D>; ++i) lanes[i] = i < count ? from[i] : hn::TFromD<D>{};
@@ -40,7 +40,7 @@ template <class D> HWY_INLINE hn::Vec<D> load_partial(D d, const hn::TFromD<D>* 
 /// Stores the first `count` lanes, from none to all, and touches nothing past them.
 template <class D> HWY_INLINE void store_partial(hn::Vec<D> v, D d, hn::TFromD<D>* to, std::int64_t count) {
   if constexpr (has_masked_access<D>) {
-    hn::BlendedStore(v, hn::FirstN(d, static_cast<std::size_t>(count)), d, to);
+    hn::BlendedStore(v, hn::FirstN(d, static_cast<std::uint8_t>(count)), d, to);
   } else {
     hn::TFromD<D> lanes[lane_count<D>];
     hn::StoreU(v, d, lanes);

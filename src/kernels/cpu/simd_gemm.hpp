@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/product.hpp"
+#include "kernels/cpu/gemm.hpp"
 
 namespace ndtape::detail::cpu {
 
