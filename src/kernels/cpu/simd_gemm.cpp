@@ -24,10 +24,10 @@ using tiles::lanes;
 using tiles::max_columns;
 
 /// How many elements stay in the first-level cache beside what else is needed, and are safe to put on the stack.
-template <class T> constexpr int64_t near_size = 32 * 1024 / sizeof(T);
+template <class T> constexpr int64_t near_size = 32 * (1024 / sizeof(T));
 
 /// A packed block of b fills half the second-level cache that processors with the target have at least.
-template <class T> constexpr int64_t block_size = (HWY_TARGET == HWY_AVX3 ? 512 : 128) * 1024 / sizeof(T);
+template <class T> constexpr int64_t block_size = (HWY_TARGET == HWY_AVX3 ? 512 : 128) * (1024 / sizeof(T));
 /// The terms of each sum that a block holds.
 template <class T> constexpr int64_t block_depth = HWY_TARGET == HWY_AVX3 ? 2048 / sizeof(T) : 256;
 /// The rows of a that are packed at once: whole tiles, and whole squares to transpose.
