@@ -3,7 +3,7 @@
 // the exception flags do not.
 //
 // Largest errors measured, in ulp, over every float and 20 million doubles, with and without fused multiply-add:
-// exp 1.1, expm1 1.2, log and log1p 1.5, tanh 1.4, sigmoid 2.5, erf 1.7, sin and cos 1.7.
+// exp 1.1, expm1 1.3, log and log1p 1.6, tanh 1.4, sigmoid 2.5, erf 1.7, sin and cos 1.7 (libm's at huge arguments).
 #if defined(NDTAPE_KERNELS_CPU_MATH_INL_HPP) == defined(HWY_TARGET_TOGGLE)
 #ifdef NDTAPE_KERNELS_CPU_MATH_INL_HPP
 #undef NDTAPE_KERNELS_CPU_MATH_INL_HPP
