@@ -32,6 +32,23 @@ template <class... Args>
   throw_error(op, format, fmt::make_format_args(args...));
 }
 
+inline constexpr std::string_view unnamed = "ndtape";
+
+/// Fails from code that serves many ops. The door, or `on_behalf_of`, puts in the op's name.
+template <class... Args>
+[[noreturn, gnu::cold]] void refuse(fmt::format_string<const Args&...> format, const Args&... args) {
+  throw_error(unnamed, format, fmt::make_format_args(args...));
+}
+
+/// Runs `work`, and gives any Error that it throws the name `op`.
+template <class Work> decltype(auto) on_behalf_of(std::string_view op, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw Error(op, error.cause());
+  }
+}
+
 /// The base of a fmt::formatter for any type that has a `to_string`.
 struct ToStringFormatter {
   static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }

@@ -1,0 +1,169 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "ndtape/core/accessor.hpp"
+#include "ndtape/core/operand.hpp"
+#include "ndtape/core/raw_array.hpp"
+#include "ndtape/core/storage.hpp"
+
+namespace ndtape {
+
+class Index;
+class Selection;
+
+/// A handle to an n-dimensional array. Copies of a handle, and views, share the same memory.
+/// As with std::span, `const` protects the handle and not the elements.
+class NDArray {
+ public:
+  /// An undefined array, which stands for an optional argument that is left out.
+  NDArray() noexcept = default;
+  NDArray(const NDArray&) = default;
+  NDArray(NDArray&&) noexcept = default;
+  ~NDArray() = default;
+
+  /// `a = b` makes a named handle refer to another array.
+  NDArray& operator=(const NDArray&) & = default;
+  NDArray& operator=(NDArray&&) & noexcept = default;
+  /// `a(...) = b` writes elements.
+  const NDArray& operator=(Operand source) const&& { return assign(std::move(source)); }
+
+  bool defined() const noexcept { return storage_.get() != nullptr; }
+  const Shape& shape() const noexcept { return raw_.shape; }
+  /// In elements.
+  const Strides& strides() const noexcept { return raw_.strides; }
+  int rank() const noexcept { return raw_.shape.rank(); }
+  /// The number of elements.
+  std::int64_t size() const noexcept { return raw_.size; }
+  DType dtype() const noexcept { return raw_.dtype; }
+  /// Whether the elements follow each other in C order.
+  bool is_contiguous() const noexcept { return raw_.contiguous; }
+
+  /// The same values in memory of their own.
+  NDArray copy(Order order = Order::c) const;
+  /// This array if it is C-contiguous, and otherwise a copy.
+  NDArray contiguous() const;
+  /// A copy in another dtype. Floats saturate when they become integers, and NaN gives 0.
+  NDArray astype(DType dtype) const;
+
+  /// NumPy's indexing. Integers, `range`, `all()`, `newaxis` and `ellipsis` give a view; masks and integer arrays
+  /// give a copy. Either can be assigned to.
+  template <class... I> auto operator()(const I&... indices) const;
+  /// The same with a list that is built at run time.
+  Selection operator()(const std::vector<Index>& indices) const;
+
+  /// Writes `source`, broadcast and converted, over the elements.
+  const NDArray& assign(Operand source) const;
+  const NDArray& operator+=(Operand other) const;
+  const NDArray& operator-=(Operand other) const;
+  const NDArray& operator*=(Operand other) const;
+  const NDArray& operator/=(Operand other) const;
+  const NDArray& operator%=(Operand other) const;
+  const NDArray& operator&=(Operand other) const;
+  const NDArray& operator|=(Operand other) const;
+  const NDArray& operator^=(Operand other) const;
+  const NDArray& operator<<=(Operand other) const;
+  const NDArray& operator>>=(Operand other) const;
+
+  /// The only element, converted to T.
+  template <detail::Element T> T item() const { return only_element("item", dtype_of<T>).template to<T>(); }
+  /// The truth of the only element.
+  explicit operator bool() const { return only_element("bool", DType::boolean).to<bool>(); }
+
+  /// The element at one index per axis, converted to T. Negative indices count from the end.
+  template <detail::Element T, class... I>
+    requires(std::is_integral_v<I> && ...)
+  T at(I... indices) const {
+    return at<T>(Ints{static_cast<std::int64_t>(indices)...});
+  }
+  template <detail::Element T> T at(const Ints& indices) const {
+    return element(indices, dtype_of<T>).template to<T>();
+  }
+
+  /// The elements in C order, converted to T.
+  template <detail::Element T> std::vector<T> to_vector() const {
+    using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+    std::vector<Stored> values(static_cast<std::size_t>(size()));
+    copy_elements(values.data(), dtype_of<T>);
+    if constexpr (std::is_same_v<T, bool>) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
+  }
+
+  /// The elements of a C-contiguous array of dtype T. Ask for `const T` to read through a handle that is not const:
+  /// once a writable pointer is out, tapes have to copy the array whenever they save it.
+  template <detail::Element T> T* data() {
+    open("data", dtype_of<T>, contiguous_rank, !std::is_const_v<T>);
+    return raw_.data<T>();
+  }
+  template <detail::Element T> const T* data() const {
+    open("data", dtype_of<T>, contiguous_rank, false);
+    return raw_.data<const T>();
+  }
+
+  /// Access by indices to an array of dtype T, this rank and any layout. Ask for `const T` to only read.
+  template <detail::Element T, int Rank>
+    requires(Rank >= 0)
+  Accessor<T, Rank> accessor() const {
+    open("accessor", dtype_of<T>, Rank, !std::is_const_v<T>);
+    return {storage_, raw_};
+  }
+
+ private:
+  friend detail::Internals;
+  static constexpr int contiguous_rank = -1;
+
+  Scalar only_element(std::string_view caller, DType wanted) const;
+  Scalar element(const Ints& indices, DType wanted) const;
+  void copy_elements(void* destination, DType wanted) const;
+  void open(std::string_view caller, DType wanted, int wanted_rank, bool writable) const;
+
+  detail::StorageRef storage_;
+  RawArray raw_;
+};
+
+/// Whether two arrays are views of the same storage.
+bool shares_storage(const NDArray& a, const NDArray& b);
+
+namespace detail {
+
+/// The library's way into NDArray and Operand.
+struct Internals {
+  static const RawArray& raw(const NDArray& x) noexcept { return x.raw_; }
+  static RawArray& raw(NDArray& x) noexcept { return x.raw_; }
+  static const StorageRef& storage(const NDArray& x) noexcept { return x.storage_; }
+  static StorageRef& storage(NDArray& x) noexcept { return x.storage_; }
+
+  static const Scalar& scalar(const Operand& x) noexcept { return x.scalar_; }
+  static bool is_expiring(const Operand& x) noexcept { return x.role_ == Operand::Role::expiring; }
+  static bool is_destination(const Operand& x) noexcept { return x.role_ == Operand::Role::destination; }
+};
+
+inline const RawArray& raw(const NDArray& x) noexcept { return Internals::raw(x); }
+inline Storage& storage(const NDArray& x) noexcept { return *Internals::storage(x).get(); }
+inline DType operand_dtype(const Operand& x) noexcept {
+  return x.array() != nullptr ? x.array()->dtype() : Internals::scalar(x).dtype();
+}
+
+/// A C-contiguous array of uninitialised elements. Refuses a negative size, or more than memory holds.
+NDArray allocate(const Shape& shape, DType dtype);
+/// A C-contiguous array that holds a copy of `elements`.
+NDArray from_elements(const void* elements, const Shape& shape, DType dtype);
+/// A rank-0 array.
+NDArray from_scalar(const Scalar& value, DType dtype);
+/// Sets `size` and `contiguous` from a new layout. Refuses a shape that no array can have.
+void describe_view(RawArray& view);
+/// Another view of `x`'s storage. The layout must lie within it.
+NDArray restrided(const NDArray& x, Layout layout);
+/// Whether nothing else can see `x`'s memory, and `x` is all of it in C order.
+bool owns_alone(const NDArray& x) noexcept;
+/// Fails in the name of `caller` where `x` is undefined.
+void require_defined(std::string_view caller, const NDArray& x, std::string_view what = "the array");
+
+}  // namespace detail
+}  // namespace ndtape

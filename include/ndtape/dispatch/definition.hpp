@@ -1,0 +1,76 @@
+#pragma once
+
+// An op is defined by a struct that derives from `Definition`, hides the constants that differ, and has a `name` and:
+//
+//   a kernel op     static Shape shape(Inputs, const Params&), or `shapes` for several outputs; element-wise ops
+//                   broadcast instead, and may `validate(Inputs, const Params&)`. Then `gradient` (of input 0),
+//                   `gradient1` and `gradient2`, each optional; or `saves` and `gradients(Backward&, const Params&)`
+//                   for all inputs at once.
+//   a composite op  `shape` or `shapes`, and `compose(Inputs, const Params&)`, written in other ops.
+//   a view op       static void view(Layout&, const Params&), which is its shape rule too. One that returns bool may
+//                   say false, to be given a contiguous copy instead.
+//
+// `result_type(DType computed [, const Params& [, int output]])` is for outputs of another dtype, and
+// `compute_type(DType promoted, const Params&)` for ops whose attributes choose the kernel.
+// A gradient rule that returns an undefined array means zero. Shape rules must pass unknown sizes (-1) through. They
+// only see an unknown rank if they set `any_rank`.
+
+#include <limits>
+#include <string_view>
+
+#include "ndtape/dispatch/backward.hpp"
+#include "ndtape/dispatch/kernel.hpp"
+#include "ndtape/dispatch/params.hpp"
+
+namespace ndtape::detail {
+
+/// How many inputs an op takes.
+struct Arity {
+  static constexpr int any = std::numeric_limits<int>::max();
+  int least;
+  int most = least;
+};
+
+struct Definition {
+  using Params = NoParams;
+  static constexpr Arity arity{1};
+  /// The inputs that are cast to one common dtype. The others, such as indices, arrive as they are.
+  static constexpr InputSet promoted = InputSet::all();
+  /// The kinds that the common dtype may have.
+  static constexpr Kinds accepts = all_kinds;
+  /// Integers and booleans become float64 first.
+  static constexpr bool needs_float = false;
+  /// A C++ integer that does not fit the array's dtype widens it, where otherwise it is an error.
+  static constexpr bool compares = false;
+  /// Each element of the output depends only on the same element of the broadcast inputs.
+  static constexpr bool elementwise = false;
+  /// The kernel takes an output of any strides, which may be input 0 itself.
+  static constexpr bool updates_input = false;
+  /// The gradient is zero wherever it exists.
+  static constexpr bool flat = false;
+  static constexpr bool any_rank = false;
+};
+
+template <int Count, Kinds Accepted> struct Elementwise : Definition {
+  static constexpr Arity arity{Count};
+  static constexpr Kinds accepts = Accepted;
+  static constexpr bool elementwise = true;
+};
+
+template <int Count, Kinds Accepted = inexact_kinds> struct FloatFunction : Elementwise<Count, Accepted> {
+  static constexpr bool needs_float = true;
+};
+
+template <int Count, Kinds Accepted = all_kinds> struct Predicate : Elementwise<Count, Accepted> {
+  static constexpr bool compares = true;
+  static DType result_type(DType) { return DType::boolean; }
+};
+
+template <int Count, Kinds Accepted> struct StepFunction : Elementwise<Count, Accepted> {
+  static constexpr bool flat = true;
+};
+
+/// The ops of one family, as the table of built-in ops reads them.
+template <class... Definitions> struct OpList {};
+
+}  // namespace ndtape::detail

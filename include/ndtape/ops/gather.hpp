@@ -1,0 +1,132 @@
+#pragma once
+
+// Reading and writing by integer arrays. Several index arrays broadcast against each other and choose along consecutive
+// axes, which their common shape replaces.
+
+#include <span>
+#include <vector>
+
+#include "ndtape/ops/comparisons.hpp"
+#include "ndtape/ops/creation.hpp"
+#include "ndtape/ops/views.hpp"
+
+namespace ndtape {
+namespace detail::ops {
+
+struct IndexParams {
+  /// The first of the axes that the index arrays choose along.
+  int axis = 0;
+  /// Whether a negative index counts from the end, and is not an error.
+  bool wrap = true;
+  void fields(Fields& field) {
+    field("axis", axis);
+    field("wrap", wrap);
+  }
+};
+
+struct PutParams : IndexParams {
+  /// Whether values are added to what is there. Otherwise the last value for an index wins.
+  bool accumulate = false;
+  void fields(Fields& field) {
+    IndexParams::fields(field);
+    field("accumulate", accumulate);
+  }
+};
+
+inline NDArray take_at(const NDArray& x, std::span<const NDArray> indices, const IndexParams& params);
+inline NDArray put_at(const NDArray& x, Operand values, std::span<const NDArray> indices, const PutParams& params);
+
+/// The shape of what the index arrays from input `first` on choose from input 0.
+inline Shape chosen_shape(Inputs in, int first, const IndexParams& p) {
+  const Shape& shape = in[0].shape();
+  const int axis = normalize_axis(p.axis, shape.rank()), end = axis + in.size() - first;
+  if (end > shape.rank()) refuse("{} index arrays from axis {} on are too many for {}", end - axis, axis, shape);
+  Shape common;
+  for (int i = first; i < in.size(); ++i) {
+    if (!is_integer(in[i].dtype())) refuse("indices must be integers, not {}", in[i].dtype());
+    common = broadcast_shapes(common, in[i].shape());
+  }
+  return joined(joined(sub_shape(shape, 0, axis), common), sub_shape(shape, end, shape.rank()));
+}
+
+inline std::vector<NDArray> saved_indices(const Backward& backward, int first) {
+  std::vector<NDArray> indices;
+  for (int i = first; i < backward.num_inputs(); ++i) indices.push_back(backward.input(i));
+  return indices;
+}
+
+struct Take : Definition {
+  static constexpr std::string_view name = "take";
+  static constexpr Arity arity{2, Arity::any};
+  static constexpr InputSet promoted = InputSet::only(0);
+  using Params = IndexParams;
+  static Shape shape(Inputs in, const Params& p) { return chosen_shape(in, 1, p); }
+  static constexpr Saves saves{.inputs = InputSet::from(1)};
+  static void gradients(Backward& backward, const Params& p) {
+    const NDArray& g = backward.upstream(0);
+    const NDArray nothing = broadcast_to(zeros({}, g.dtype()), backward.layout(0).shape);
+    backward.add(0, put_at(nothing, g, saved_indices(backward, 1), {p, true}));
+  }
+};
+
+/// Input 0 with the values of input 1, broadcast, at the indices.
+struct Put : Definition {
+  static constexpr std::string_view name = "put";
+  static constexpr Arity arity{3, Arity::any};
+  static constexpr InputSet promoted = InputSet::only(0) | InputSet::only(1);
+  static constexpr bool updates_input = true;
+  using Params = PutParams;
+  static Shape shape(Inputs in, const Params& p) {
+    const Shape chosen = chosen_shape(in, 2, p);
+    if (!broadcasts_to(in[1].shape(), chosen)) refuse("cannot broadcast values {} to {}", in[1].shape(), chosen);
+    return in[0].shape();
+  }
+
+  /// For each write, whether no later one has the same index, in a shape that broadcasts against the values.
+  static NDArray last_writes(const Shape& target, std::span<const NDArray> indices, const Params& p) {
+    const int axis = normalize_axis(p.axis, target.rank()), end = axis + static_cast<int>(indices.size());
+    Shape common;
+    for (const NDArray& index : indices) common = broadcast_shapes(common, index.shape());
+    const NDArray turn = reshape(arange(element_count(common)), common);
+    const NDArray winner = put_at(zeros(sub_shape(target, axis, end), DType::int64), turn, indices, {});
+    return reshape(take_at(winner, indices, {}) == turn, joined(common, Shape::filled(target.rank() - end, 1)));
+  }
+  static constexpr Saves saves{.inputs = InputSet::from(2)};
+  static void gradients(Backward& backward, const Params& p) {
+    const NDArray& g = backward.upstream(0);
+    const std::vector<NDArray> indices = saved_indices(backward, 2);
+    if (backward.needs(1)) {
+      const NDArray taken = take_at(g, indices, p);
+      backward.add(1, p.accumulate ? taken : where(last_writes(g.shape(), indices, p), taken, 0));
+    }
+    if (backward.needs(0)) backward.add(0, p.accumulate ? g : put_at(g, 0, indices, p));
+  }
+};
+
+struct ArgWhere : Definition {
+  static constexpr std::string_view name = "argwhere";
+  static DType result_type(DType) { return DType::int64; }
+  static Shape shape(Inputs in, const Params&) { return {unknown_size, in[0].rank()}; }
+};
+
+using GatherOps = OpList<Take, Put, ArgWhere>;
+
+inline NDArray take_at(const NDArray& x, std::span<const NDArray> indices, const IndexParams& params) {
+  return dispatch(op_of<Take>(), operands_of(indices, {x}), &params);
+}
+
+inline NDArray put_at(const NDArray& x, Operand values, std::span<const NDArray> indices, const PutParams& params) {
+  return dispatch(op_of<Put>(), operands_of(indices, {x, values}), &params);
+}
+
+}  // namespace detail::ops
+
+/// The slices of `x` at `indices` along an axis, which the shape of `indices` replaces.
+inline NDArray take(const NDArray& x, const NDArray& indices, int axis) {
+  return detail::apply_with<detail::ops::Take>({axis}, x, indices);
+}
+
+/// The indices of the non-zero elements in C order, one row each.
+inline NDArray argwhere(const NDArray& x) { return detail::apply<detail::ops::ArgWhere>(x); }
+
+}  // namespace ndtape

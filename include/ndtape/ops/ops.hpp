@@ -1,0 +1,26 @@
+#pragma once
+
+// Every op on arrays.
+
+#include "ndtape/ops/activations.hpp"
+#include "ndtape/ops/arithmetic.hpp"
+#include "ndtape/ops/comparisons.hpp"
+#include "ndtape/ops/copies.hpp"
+#include "ndtape/ops/creation.hpp"
+#include "ndtape/ops/equality.hpp"
+#include "ndtape/ops/extrema.hpp"
+#include "ndtape/ops/gather.hpp"
+#include "ndtape/ops/joining.hpp"
+#include "ndtape/ops/logic.hpp"
+#include "ndtape/ops/losses.hpp"
+#include "ndtape/ops/piecewise.hpp"
+#include "ndtape/ops/powers.hpp"
+#include "ndtape/ops/products.hpp"
+#include "ndtape/ops/random.hpp"
+#include "ndtape/ops/rounding.hpp"
+#include "ndtape/ops/slices.hpp"
+#include "ndtape/ops/softmax.hpp"
+#include "ndtape/ops/statistics.hpp"
+#include "ndtape/ops/sums.hpp"
+#include "ndtape/ops/trigonometry.hpp"
+#include "ndtape/ops/views.hpp"

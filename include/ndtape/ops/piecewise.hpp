@@ -1,0 +1,104 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "ndtape/core/index.hpp"
+#include "ndtape/ops/arithmetic.hpp"
+#include "ndtape/ops/comparisons.hpp"
+
+namespace ndtape {
+
+inline NDArray abs(Operand x);
+inline NDArray sign(Operand x);
+
+namespace detail::ops {
+
+/// `g`, but 0 where `x` is 0: the gradient that this library gives the tip of a cone.
+inline NDArray unless_zero(const NDArray& x, const NDArray& g) { return where(x == 0, 0, g); }
+
+struct Sign : Elementwise<1, numbers> {
+  static constexpr std::string_view name = "sign";
+  static NDArray gradient(const NDArray& g, Input<0> x, Output y) {
+    if (!is_complex(x->dtype())) return {};
+    return over(unless_zero(x, g - y * real(conj(y) * g)), abs(x));
+  }
+};
+
+struct Abs : Elementwise<1, all_kinds> {
+  static constexpr std::string_view name = "abs";
+  static DType result_type(DType dtype) { return real_dtype(dtype); }
+  static NDArray gradient(const NDArray& g, Input<0> x) { return apply<ChainMultiply>(unless_zero(x, g), sign(x)); }
+};
+
+struct CopySign : FloatFunction<2, floats> {
+  static constexpr std::string_view name = "copysign";
+  static NDArray gradient(const NDArray& g, Input<0> a, Output y) {
+    return times(unless_zero(a, g), sign(a) * sign(y));
+  }
+  static NDArray gradient1(const NDArray&) { return {}; }
+};
+
+/// The share of `g` for one side of a maximum or minimum: none where it lost, half where it tied.
+inline NDArray share(const NDArray& g, const NDArray& lost, const NDArray& tied) {
+  return where(lost, 0, where(tied, g * 0.5, g));
+}
+
+struct Maximum : Elementwise<2, ordered_kinds> {
+  static constexpr std::string_view name = "maximum";
+  static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b) { return share(g, a < b, a == b); }
+  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> b) { return share(g, b < a, a == b); }
+};
+
+struct Minimum : Elementwise<2, ordered_kinds> {
+  static constexpr std::string_view name = "minimum";
+  static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b) { return share(g, a > b, a == b); }
+  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> b) { return share(g, b > a, a == b); }
+};
+
+struct Clip : Elementwise<1, real_numbers> {
+  static constexpr std::string_view name = "clip";
+  struct Params {
+    std::optional<Scalar> min;
+    std::optional<Scalar> max;
+    void fields(Fields& field) {
+      field("min", min);
+      field("max", max);
+    }
+  };
+  static DType compute_type(DType dtype, const Params& p) {
+    const bool fractional = (p.min && is_inexact(p.min->dtype())) || (p.max && is_inexact(p.max->dtype()));
+    return fractional && !is_inexact(dtype) ? DType::float64 : dtype;
+  }
+  static void validate(Inputs, const Params& p) {
+    if ((p.min && is_complex(p.min->dtype())) || (p.max && is_complex(p.max->dtype()))) refuse("a bound is complex");
+    if (p.min && p.max && p.min->to<double>() > p.max->to<double>()) refuse("min {} is above max {}", *p.min, *p.max);
+  }
+  static NDArray gradient(const NDArray& g, Input<0> x, Output y) { return where(x == y, g, 0); }
+};
+
+using PiecewiseOps = OpList<Sign, Abs, CopySign, Maximum, Minimum, Clip>;
+
+}  // namespace detail::ops
+
+/// -1, 0 or 1 for each element, and NaN for NaN. For a complex number, its direction.
+inline NDArray sign(Operand x) { return detail::apply<detail::ops::Sign>(std::move(x)); }
+
+/// The magnitude of each element.
+inline NDArray abs(Operand x) { return detail::apply<detail::ops::Abs>(std::move(x)); }
+
+/// The magnitude of `a` with the sign of `b`.
+inline NDArray copysign(Operand a, Operand b) {
+  return detail::apply<detail::ops::CopySign>(std::move(a), std::move(b));
+}
+
+/// The larger of each pair of elements, or NaN if either is.
+inline NDArray maximum(Operand a, Operand b) { return detail::apply<detail::ops::Maximum>(std::move(a), std::move(b)); }
+
+/// The smaller of each pair of elements, or NaN if either is.
+inline NDArray minimum(Operand a, Operand b) { return detail::apply<detail::ops::Minimum>(std::move(a), std::move(b)); }
+
+/// Each element limited to [min, max]. A bound is a number, an array or `none`. On a bound, `x` gets the gradient.
+NDArray clip(Operand x, const std::optional<Operand>& min, const std::optional<Operand>& max);
+
+}  // namespace ndtape

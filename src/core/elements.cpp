@@ -1,0 +1,78 @@
+// The program's own access to an array's elements.
+
+#include "core/visit_dtype.hpp"
+#include "kernels/copy.hpp"
+#include "ndtape/core/ndarray.hpp"
+#include "runtime/observer.hpp"
+
+namespace ndtape {
+namespace {
+
+using detail::fail;
+
+void announce_read(std::string_view caller, const NDArray& x, DType wanted) {
+  detail::require_defined(caller, x);
+  if (is_complex(x.dtype()) && !is_complex(wanted) && wanted != DType::boolean) {
+    fail(caller, "{} to {} would drop the imaginary part; take real() or abs() first", x.dtype(), wanted);
+  }
+  detail::for_each_listener([&](detail::Observer& observer) { observer.before_read(x); });
+}
+
+Scalar read(const RawArray& x, std::int64_t offset) {
+  Scalar value;
+  detail::visit_dtype(x.dtype, [&]<class T>(T) { value = x.data<T>()[offset]; });
+  return value;
+}
+
+}  // namespace
+
+void detail::require_defined(std::string_view caller, const NDArray& x, std::string_view what) {
+  if (!x.defined()) fail(caller, "{} is undefined: it was never given a value, or was moved from", what);
+}
+
+Scalar NDArray::only_element(std::string_view caller, DType wanted) const {
+  announce_read(caller, *this, wanted);
+  if (size() != 1) fail(caller, "an array of shape {} has {} elements, not one; reduce it first", shape(), size());
+  return read(raw_, 0);
+}
+
+Scalar NDArray::element(const Ints& indices, DType wanted) const {
+  announce_read("at", *this, wanted);
+  if (indices.rank() != rank()) fail("at", "the indices {} are not one for each axis of {}", indices, shape());
+  std::int64_t offset = 0;
+  for (int axis = 0; axis < rank(); ++axis) {
+    const std::int64_t index = indices[axis], count = shape()[axis];
+    if (index < -count || index >= count)
+      fail("at", "index {} is out of range for axis {} of size {}", index, axis, count);
+    offset += (index < 0 ? index + count : index) * strides()[axis];
+  }
+  return read(raw_, offset);
+}
+
+void NDArray::copy_elements(void* destination, DType wanted) const {
+  announce_read("to_vector", *this, wanted);
+  detail::convert_elements({{shape(), detail::contiguous_strides(shape())}, destination, size(), wanted}, raw_);
+}
+
+void NDArray::open(std::string_view caller, DType wanted, int wanted_rank, bool writable) const {
+  detail::require_defined(caller, *this);
+  if (wanted != dtype()) fail(caller, "the array is {}, not {}; astype() converts", dtype(), wanted);
+  if (wanted_rank == contiguous_rank && !is_contiguous()) {
+    fail(caller, "shape {} with strides {} is not C-contiguous; use contiguous() or accessor()", shape(), strides());
+  }
+  if (wanted_rank != contiguous_rank && wanted_rank != rank()) {
+    fail(caller, "an array of shape {} does not have rank {}", shape(), wanted_rank);
+  }
+  if (writable && (storage_->read_only || detail::is_broadcast(raw_))) {
+    fail(caller, "the array is {}; ask for a const element type",
+         storage_->read_only ? "read-only" : "a broadcast view");
+  }
+  announce_read(caller, *this, wanted);
+  if (writable) detail::announce_write(*this, true);
+}
+
+bool shares_storage(const NDArray& a, const NDArray& b) {
+  return a.defined() && b.defined() && &detail::storage(a) == &detail::storage(b);
+}
+
+}  // namespace ndtape

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ndtape/dispatch/definition.hpp"
+#include "ndtape/dispatch/op.hpp"
+
+namespace ndtape::detail {
+
+/// The part of a custom op that the door needs.
+class CustomBody {
+ public:
+  struct Result {
+    /// The outputs, and after them what the forward saved for the backward.
+    std::vector<NDArray> arrays;
+    std::size_t outputs;
+  };
+
+  virtual ~CustomBody() = default;
+  /// Whether the op declares that it takes this dtype.
+  virtual bool accepts(DType dtype) const = 0;
+  virtual bool has_shape_rule() const = 0;
+  virtual std::vector<ArraySpec> infer(Inputs inputs, const Attrs& attrs) const = 0;
+  virtual Result run(Inputs inputs, const Attrs& attrs) const = 0;
+};
+
+/// An op's definition as the door reads it at run time. See definition.hpp for the fields' meanings.
+struct OpDef : std::enable_shared_from_this<OpDef> {
+  enum class Form : std::uint8_t { kernel, view, composite, custom };
+  /// Inputs from this one on share their `saves`.
+  static constexpr int last_rule = 3;
+
+  Kernel kernel(Backend backend, DType dtype) const noexcept {
+    return kernels[static_cast<int>(backend)][static_cast<int>(dtype)].load(std::memory_order_relaxed);
+  }
+  Kernel replace_kernel(Backend backend, DType dtype, Kernel kernel) const noexcept {
+    return kernels[static_cast<int>(backend)][static_cast<int>(dtype)].exchange(kernel);
+  }
+  DType result(DType computed, const void* values, int output) const {
+    return result_type != nullptr ? result_type(computed, values, output) : computed;
+  }
+  Saves saves_for(int input) const noexcept { return saves[std::min(input, last_rule)]; }
+
+  Form form = Form::kernel;
+  Arity arity{1};
+  InputSet promoted;
+  Kinds accepts = all_kinds;
+  bool needs_float = false, compares = false, elementwise = false, updates_input = false, flat = false,
+       any_rank = false;
+
+  const ParamsType* params = nullptr;
+  DType (*compute_type)(DType promoted, const void* params) = nullptr;
+  DType (*result_type)(DType computed, const void* params, int output) = nullptr;
+  void (*validate)(Inputs, const void* params) = nullptr;
+  Shape (*shape)(Inputs, const void* params) = nullptr;
+  std::vector<Shape> (*shapes)(Inputs, const void* params) = nullptr;
+  bool (*view)(Layout&, const void* params) = nullptr;
+  NDArray (*compose)(Inputs, const void* params) = nullptr;
+  std::vector<NDArray> (*compose_all)(Inputs, const void* params) = nullptr;
+
+  /// What the gradient of each input needs.
+  Saves saves[last_rule + 1];
+  /// Null for an op without a rule.
+  void (*gradients)(const OpDef&, Backward&, const void* params) = nullptr;
+
+  mutable std::atomic<Kernel> kernels[backend_count][dtype_count] = {};
+  std::string name;
+  std::unique_ptr<const CustomBody> custom;
+};
+
+/// The backend of the calling thread.
+extern constinit thread_local Backend current_backend;
+
+}  // namespace ndtape::detail

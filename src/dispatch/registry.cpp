@@ -1,0 +1,124 @@
+#include "dispatch/registry.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <numeric>
+
+#include "dispatch/make_op.hpp"
+#include "ndtape/dispatch/door.hpp"
+
+namespace ndtape {
+namespace detail {
+namespace {
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), std::size_t{0});
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+struct Registry {
+  Registry() {
+    add_elementwise_ops(table);
+    add_array_ops(table);
+    add_reference_kernels(table);
+    add_cpu_kernels(table);
+  }
+
+  OpTable table;
+  std::mutex mutex;
+};
+
+template <class F> decltype(auto) with_table(const F& f) {
+  // Never destroyed, so that ops can still run in the destructors of static objects.
+  static Registry& registry = *new Registry;
+  const std::lock_guard lock(registry.mutex);
+  return f(registry.table);
+}
+
+const Op& find(std::string_view caller, std::string_view name) {
+  return with_table([&](const OpTable& table) -> const Op& { return table.find(caller, name); });
+}
+
+}  // namespace
+
+constinit thread_local Backend current_backend = Backend::cpu;
+
+std::shared_ptr<OpDef> blank_op(std::string_view name) {
+  auto op = std::make_shared<OpDef>();
+  op->name = name;
+  return op;
+}
+
+void OpTable::add(std::shared_ptr<const OpDef> op) {
+  const OpDef& added = *op;
+  if (const auto known = ops_.find(added.name); known == ops_.end()) {
+    ops_.emplace(added.name, Op(std::move(op)));
+  } else if (&definition_of(known->second) != &added) {
+    fail("register_op", "another op is already registered as \"{}\"", added.name);
+  }
+}
+
+const Op& OpTable::find(std::string_view caller, std::string_view name) const {
+  if (const auto found = ops_.find(name); found != ops_.end()) return found->second;
+  std::string_view nearest;
+  std::size_t least = std::min<std::size_t>(name.size() / 2 + 1, 4);
+  for (const auto& [known, op] : ops_) {
+    if (name.size() > known.size() + least) continue;
+    if (const std::size_t distance = edit_distance(name, known); distance < least) {
+      least = distance;
+      nearest = known;
+    }
+  }
+  if (nearest.empty()) fail(caller, "there is no op \"{}\"; list_ops() gives them all", name);
+  fail(caller, "there is no op \"{}\"; did you mean \"{}\"?", name, nearest);
+}
+
+void OpTable::add_kernel(std::string_view op, Backend backend, DType dtype, Kernel kernel) const {
+  const OpDef& definition = definition_of(find("add_kernel", op));
+  definition.replace_kernel(backend, dtype, kernel);
+  if (definition.kernel(Backend::cpu, dtype) == nullptr) definition.replace_kernel(Backend::cpu, dtype, kernel);
+}
+
+const OpDef& builtin_op(std::string_view name) { return definition_of(find("find_op", name)); }
+
+}  // namespace detail
+
+BackendScope::BackendScope(Backend backend) noexcept : outer_(std::exchange(detail::current_backend, backend)) {}
+BackendScope::~BackendScope() { detail::current_backend = outer_; }
+
+const Op& find_op(std::string_view name) { return detail::find("find_op", name); }
+
+std::vector<Op> list_ops() {
+  return detail::with_table([](const detail::OpTable& table) {
+    std::vector<Op> ops;
+    for (const auto& [name, op] : table.ops()) ops.push_back(op);
+    return ops;
+  });
+}
+
+void register_op(const Op& op) {
+  detail::with_table([&](detail::OpTable& table) { table.add(definition_of(op).shared_from_this()); });
+}
+
+Kernel register_kernel(std::string_view op, Backend backend, DType dtype, Kernel kernel) {
+  using Form = detail::OpDef::Form;
+  const detail::OpDef& definition = definition_of(detail::find("register_kernel", op));
+  if (definition.form == Form::view || definition.form == Form::composite) {
+    detail::fail("register_kernel", "\"{}\" is {}, and has no kernel", op,
+                 definition.form == Form::view ? "a view" : "composed of other ops");
+  }
+  if (definition.form == Form::custom && !definition.custom->has_shape_rule()) {
+    detail::fail("register_kernel", "\"{}\" needs a shape rule, so that its outputs can be allocated", op);
+  }
+  return definition.replace_kernel(backend, dtype, kernel);
+}
+
+}  // namespace ndtape

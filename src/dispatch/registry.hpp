@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "dispatch/op_def.hpp"
+
+namespace ndtape::detail {
+
+/// Ops by name. Entries are never removed, so references to them last.
+class OpTable {
+ public:
+  /// Refuses a name that another op has.
+  void add(std::shared_ptr<const OpDef> op);
+  /// Fails with the nearest name where there is no such op.
+  const Op& find(std::string_view caller, std::string_view name) const;
+  const auto& ops() const noexcept { return ops_; }
+
+  /// Sets a built-in kernel. A reference kernel also serves the cpu backend until that is given its own.
+  void add_kernel(std::string_view op, Backend backend, DType dtype, Kernel kernel) const;
+
+ private:
+  std::map<std::string, Op, std::less<>> ops_;
+};
+
+// Called by name when the registry is first used, because static linking drops static initialisers.
+void add_elementwise_ops(OpTable& table);
+void add_array_ops(OpTable& table);
+void add_reference_kernels(const OpTable& table);
+void add_cpu_kernels(const OpTable& table);
+
+}  // namespace ndtape::detail

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "dispatch/make_op.hpp"
+#include "dispatch/registry.hpp"
+
+namespace ndtape::detail {
+
+template <class... Defs> void add_family(OpTable& table, OpList<Defs...>) { (table.add(make_op<Defs>()), ...); }
+
+template <class... Families> void add_ops(OpTable& table) { (add_family(table, Families{}), ...); }
+
+}  // namespace ndtape::detail

@@ -1,0 +1,134 @@
+// NumPy's indexing, as a view followed by a take.
+
+#include <algorithm>
+
+#include "ndtape/ops/gather.hpp"
+#include "ndtape/ops/slices.hpp"
+
+namespace ndtape {
+namespace {
+
+using detail::IndexItem;
+using detail::refuse;
+using Kind = IndexItem::Kind;
+
+bool is_mask(const IndexItem& item) { return item.kind == Kind::array && item.array->dtype() == DType::boolean; }
+
+/// How many of the array's axes an index uses up.
+int axes_used(const IndexItem& item) {
+  if (is_mask(item)) return item.array->rank();
+  return item.kind == Kind::new_axis || item.kind == Kind::other_axes ? 0 : 1;
+}
+
+/// Indices with the arrays among them taken out, and whole axes left in their place.
+struct Plan {
+  std::vector<Index> basic;
+  std::vector<NDArray> arrays;
+  /// For each array, its axis in the view that `basic` gives.
+  Ints axes;
+  /// Whether other indices stand between the arrays and integers, which sends their axes to the front.
+  bool separated = false;
+};
+
+void add_mask(Plan& plan, const NDArray& mask, const Shape& shape, int source_axis, int view_axis) {
+  const Shape masked = detail::sub_shape(shape, source_axis, source_axis + mask.rank());
+  if (mask.shape() != masked)
+    refuse("a mask of shape {} does not fit {} from axis {} on", mask.shape(), shape, source_axis);
+  // A mask of rank 0 adds an axis, and keeps or drops its one position.
+  const NDArray positions = argwhere(mask.rank() == 0 ? expand_dims(mask, 0) : mask);
+  for (int axis = 0; axis < positions.shape()[1]; ++axis) {
+    plan.basic.push_back(mask.rank() == 0 ? Index(newaxis) : Index(all()));
+    plan.arrays.push_back(positions(all(), axis));
+    plan.axes.push_back(view_axis + axis);
+  }
+}
+
+Plan make_plan(const NDArray& x, const std::vector<Index>& indices) {
+  int used = 0;
+  for (const Index& index : indices) {
+    if (item_of(index).kind == Kind::array && !item_of(index).array->defined()) refuse("an index array is undefined");
+    used += axes_used(item_of(index));
+  }
+  if (used > x.rank()) refuse("{} indices are too many for an array of shape {}", used, x.shape());
+
+  Plan plan;
+  int source_axis = 0, view_axis = 0, runs = 0;
+  bool in_run = false, seen_ellipsis = false;
+  for (const Index& index : indices) {
+    const IndexItem& item = item_of(index);
+    const bool picks = item.kind == Kind::array || item.kind == Kind::integer;
+    runs += picks && !in_run ? 1 : 0;
+    in_run = picks;
+    if (is_mask(item)) {
+      add_mask(plan, *item.array, x.shape(), source_axis, view_axis);
+    } else if (item.kind == Kind::array) {
+      plan.basic.emplace_back(all());
+      plan.arrays.push_back(*item.array);
+      plan.axes.push_back(view_axis);
+    } else {
+      plan.basic.push_back(index);
+    }
+    if (item.kind == Kind::other_axes) {
+      if (std::exchange(seen_ellipsis, true)) refuse("there is more than one ellipsis");
+      source_axis += x.rank() - used;
+      view_axis += x.rank() - used;
+    } else {
+      source_axis += axes_used(item);
+      view_axis += item.kind == Kind::integer ? 0 : std::max(axes_used(item), 1);
+    }
+  }
+  plan.separated = runs > 1;
+  return plan;
+}
+
+}  // namespace
+
+NDArray detail::index_view(const NDArray& x, std::span<const Index> indices) {
+  if (indices.size() > max_rank) fail("index", "there are {} indices, and the limit is {}", indices.size(), max_rank);
+  ops::BasicIndex::Params params;
+  std::uint64_t bit = 1;
+  for (const Index& index : indices) {
+    const IndexItem& item = item_of(index);
+    params.begin.push_back(item.range.start.value_or(0));
+    params.end.push_back(item.range.stop.value_or(0));
+    params.strides.push_back(item.range.step);
+    if (item.kind == Kind::range && !item.range.start) params.begin_mask |= bit;
+    if (item.kind == Kind::range && !item.range.stop) params.end_mask |= bit;
+    if (item.kind == Kind::other_axes) params.ellipsis_mask |= bit;
+    if (item.kind == Kind::new_axis) params.new_axis_mask |= bit;
+    if (item.kind == Kind::integer) params.shrink_axis_mask |= bit;
+    bit <<= 1;
+  }
+  return apply_with<ops::BasicIndex>(params, x);
+}
+
+Selection NDArray::operator()(const std::vector<Index>& indices) const {
+  detail::require_defined("index", *this);
+  return detail::on_behalf_of("index", [&]() -> Selection {
+    Plan plan = make_plan(*this, indices);
+    NDArray view = detail::index_view(*this, plan.basic);
+    if (plan.arrays.empty()) return {std::move(view), {}, {}, 0};
+    const int axis = plan.separated ? 0 : static_cast<int>(plan.axes[0]);
+    if (plan.separated) {
+      Ints order = plan.axes;
+      for (int other = 0; other < view.rank(); ++other) {
+        if (std::find(plan.axes.begin(), plan.axes.end(), other) == plan.axes.end()) order.push_back(other);
+      }
+      view = permute(view, order);
+    }
+    NDArray values = detail::ops::take_at(view, plan.arrays, {axis});
+    return {std::move(values), std::move(view), std::move(plan.arrays), axis};
+  });
+}
+
+const NDArray& Selection::written_back(const NDArray& values) const {
+  if (!source_.defined()) return values;
+  const detail::ops::PutParams params{{axis_}};
+  detail::on_behalf_of("assign", [&] {
+    detail::dispatch_into(detail::op_of<detail::ops::Put>(), {&source_, 1},
+                          detail::operands_of(indices_, {source_, values}), &params);
+  });
+  return values;
+}
+
+}  // namespace ndtape

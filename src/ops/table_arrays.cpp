@@ -1,0 +1,12 @@
+#include "ndtape/ops/ops.hpp"
+#include "ops/add_ops.hpp"
+
+namespace ndtape::detail {
+
+void add_array_ops(OpTable& table) {
+  using namespace ops;
+  add_ops<CreationOps, EqualityOps, ExtremumOps, GatherOps, JoiningOps, LossOps, ProductOps, RandomOps, SliceOps,
+          SoftmaxOps, StatisticOps, SumOps, ViewOps>(table);
+}
+
+}  // namespace ndtape::detail

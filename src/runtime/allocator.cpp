@@ -1,0 +1,209 @@
+// A storage is one block: its header, then its data. Freed blocks wait in a cache by size class, small ones per thread
+// and without a lock, because fresh pages cost more than most arithmetic on them.
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <mutex>
+#include <new>
+
+#include <sys/mman.h>
+
+#include "ndtape/core/error.hpp"
+#include "ndtape/core/memory.hpp"
+#include "ndtape/core/storage.hpp"
+
+namespace ndtape {
+namespace detail {
+namespace {
+
+constexpr std::size_t header_bytes = 64;
+static_assert(sizeof(Storage) <= header_bytes);
+constexpr std::size_t largest_request = std::size_t{1} << 46;
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+#if defined(__SANITIZE_ADDRESS__)
+#define NDTAPE_EXACT_BLOCKS
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define NDTAPE_EXACT_BLOCKS
+#endif
+#endif
+#ifdef NDTAPE_EXACT_BLOCKS
+constexpr bool exact_blocks = true;  // Reuse and slack would hide faults from AddressSanitizer.
+#else
+constexpr bool exact_blocks = false;
+#endif
+
+/// Classes hold 64, 128, 192 and 256 bytes, and from there grow by four even steps to each power of two.
+constexpr int class_of(std::size_t bytes) {
+  if (bytes <= 256) return bytes == 0 ? 0 : static_cast<int>((bytes - 1) / 64);
+  const int shift = static_cast<int>(std::bit_width(bytes - 1)) - 3;
+  return 4 * (shift - 6) + static_cast<int>((bytes - 1) >> shift);
+}
+
+constexpr std::size_t capacity_of(int size_class) {
+  if (size_class < 4) return 64 * static_cast<std::size_t>(size_class + 1);
+  return static_cast<std::size_t>(size_class % 4 + 5) << (size_class / 4 + 5);
+}
+
+constexpr int small_classes = class_of(std::size_t{64} << 10) + 1;
+constexpr int class_count = class_of(largest_request) + 1;
+
+Storage* pop(Storage*& list) noexcept { return std::exchange(list, list->next_free); }
+void push(Storage*& list, Storage* block) noexcept { block->next_free = std::exchange(list, block); }
+
+// Trivially destructible, so that reaching it needs no guard and arrays can be freed while a thread ends.
+struct SmallCache {
+  static constexpr std::size_t limit = std::size_t{8} << 20;
+
+  void clear() noexcept {
+    for (int size_class = 0; size_class < small_classes; ++size_class) {
+      for (; lists[size_class] != nullptr; room += capacity_of(size_class)) std::free(pop(lists[size_class]));
+    }
+  }
+
+  Storage* lists[small_classes] = {};
+  /// Zero until the thread has arranged to clear the cache, and again once it has done so.
+  std::size_t room = 0;
+  std::uint64_t next_id = 0;
+};
+
+constinit thread_local SmallCache small_cache;
+
+struct SmallCacheOwner {
+  SmallCacheOwner() noexcept { small_cache.room = exact_blocks ? 0 : SmallCache::limit; }
+  ~SmallCacheOwner() {
+    small_cache.clear();
+    small_cache.room = 0;
+  }
+};
+
+class LargeCache {
+ public:
+  Storage* take(int size_class) {
+    const std::lock_guard lock(mutex_);
+    if (lists_[size_class] == nullptr) return nullptr;
+    bytes_ -= capacity_of(size_class);
+    return pop(lists_[size_class]);
+  }
+
+  void keep(Storage* block) {
+    const std::lock_guard lock(mutex_);
+    const int size_class = block->size_class;
+    if (exact_blocks || capacity_of(size_class) > limit_) return std::free(block);
+    shrink_to(limit_ - capacity_of(size_class));
+    push(lists_[size_class], block);
+    bytes_ += capacity_of(size_class);
+    last_use_[size_class] = ++clock_;
+  }
+
+  void set_limit(std::size_t limit) {
+    const std::lock_guard lock(mutex_);
+    shrink_to(limit_ = limit);
+  }
+
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    shrink_to(0);
+  }
+
+  std::size_t bytes() {
+    const std::lock_guard lock(mutex_);
+    return bytes_;
+  }
+
+ private:
+  /// Frees blocks of the classes that have gone unused the longest.
+  void shrink_to(std::size_t bytes) {
+    while (bytes_ > bytes) {
+      int stalest = -1;
+      for (int i = small_classes; i < class_count; ++i) {
+        if (lists_[i] != nullptr && (stalest < 0 || last_use_[i] < last_use_[stalest])) stalest = i;
+      }
+      std::free(pop(lists_[stalest]));
+      bytes_ -= capacity_of(stalest);
+    }
+  }
+
+  std::mutex mutex_;
+  Storage* lists_[class_count] = {};
+  std::uint64_t last_use_[class_count] = {};
+  std::uint64_t clock_ = 0;
+  std::size_t bytes_ = 0;
+  std::size_t limit_ = std::size_t{512} << 20;
+};
+
+constinit LargeCache large_cache;
+
+void* system_block(std::size_t bytes) {
+  const bool huge = bytes >= 2 * huge_page;
+  void* block = nullptr;
+  if (posix_memalign(&block, huge ? huge_page : header_bytes, bytes) != 0) return nullptr;
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+
+[[gnu::noinline]] void* fresh_block(std::size_t bytes, int size_class) {
+  [[maybe_unused]] static thread_local const SmallCacheOwner owner;
+  if (bytes > largest_request) refuse("cannot allocate {} bytes", bytes);
+  if (void* block = size_class < small_classes ? nullptr : large_cache.take(size_class)) return block;
+  const std::size_t total = header_bytes + (exact_blocks ? bytes : capacity_of(size_class));
+  if (void* block = system_block(total)) return block;
+  release_cached_memory();
+  if (void* block = system_block(total)) return block;
+  refuse("out of memory: cannot allocate {} bytes", bytes);
+}
+
+}  // namespace
+
+std::uint64_t new_storage_id() noexcept {
+  // Threads reserve ids in batches, so that they rarely touch the shared counter.
+  constexpr std::uint64_t batch = 1 << 16;
+  static std::atomic<std::uint64_t> next_batch{batch};
+  std::uint64_t& next = small_cache.next_id;
+  if (next % batch == 0) [[unlikely]]
+    next = next_batch.fetch_add(batch, std::memory_order_relaxed);
+  return next++;
+}
+
+Storage* allocate_storage(std::size_t bytes) {
+  const int size_class = class_of(bytes);
+  SmallCache& cache = small_cache;
+  void* block = nullptr;
+  if (size_class < small_classes && cache.lists[size_class] != nullptr) [[likely]] {
+    block = pop(cache.lists[size_class]);
+    cache.room += capacity_of(size_class);
+  } else {
+    block = fresh_block(bytes, size_class);
+  }
+  return new (block) Storage{.id = new_storage_id(),
+                             .data = static_cast<char*>(block) + header_bytes,
+                             .bytes = bytes,
+                             .size_class = static_cast<std::uint16_t>(size_class)};
+}
+
+void destroy_storage(Storage* storage) noexcept {
+  delete storage->lender;
+  const int size_class = storage->size_class;
+  if (size_class >= small_classes) return large_cache.keep(storage);
+  SmallCache& cache = small_cache;
+  if (cache.room < capacity_of(size_class)) return std::free(storage);
+  cache.room -= capacity_of(size_class);
+  push(cache.lists[size_class], storage);
+}
+
+}  // namespace detail
+
+void set_memory_cache_limit(std::size_t bytes) { detail::large_cache.set_limit(bytes); }
+
+std::size_t cached_memory() { return detail::large_cache.bytes(); }
+
+void release_cached_memory() {
+  detail::large_cache.clear();
+  detail::small_cache.clear();
+}
+
+}  // namespace ndtape

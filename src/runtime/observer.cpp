@@ -1,0 +1,65 @@
+#include "runtime/observer.hpp"
+
+#include <utility>
+
+namespace ndtape::detail {
+
+constinit thread_local ThreadObservers observers;
+
+namespace {
+
+void recount() noexcept {
+  observers.any_listening = false;
+  for_each_listener([](Observer&) { observers.any_listening = true; });
+}
+
+}  // namespace
+
+void Observer::attach() noexcept {
+  next_ = std::exchange(observers.first, this);
+  serial_ = ++observers.last_serial;
+  recount();
+}
+
+void Observer::detach() noexcept {
+  if (!attached()) return;
+  Observer** link = &observers.first;
+  while (*link != this) link = &(*link)->next_;
+  *link = next_;
+  serial_ = 0;
+  recount();
+}
+
+void Observer::mute() noexcept {
+  ++muted_;
+  recount();
+}
+
+void Observer::unmute() noexcept {
+  --muted_;
+  recount();
+}
+
+bool Observer::listening() const noexcept { return muted_ == 0 && serial_ > observers.hidden_up_to; }
+
+bool is_followed(const NDArray& x) {
+  bool followed = false;
+  for_each_listener([&](const Observer& observer) { followed = followed || observer.follows(x); });
+  return followed;
+}
+
+Unobserved::Unobserved() noexcept : outer_(std::exchange(observers.hidden_up_to, observers.last_serial)) { recount(); }
+
+Unobserved::~Unobserved() {
+  observers.hidden_up_to = outer_;
+  recount();
+}
+
+void announce_write(const NDArray& x, bool through_pointer) {
+  for_each_observer([&](Observer& observer) { observer.before_write(x, through_pointer); });
+  Storage& memory = storage(x);
+  memory.version.store(memory.version.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  if (through_pointer) memory.exposed.store(true, std::memory_order_relaxed);
+}
+
+}  // namespace ndtape::detail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ndtape/core/ndarray.hpp"
+
+namespace ndtape::detail {
+
+struct Call;
+
+/// Something that the door tells about the ops of one thread, such as a tape.
+class Observer {
+ public:
+  Observer() = default;
+  Observer(const Observer&) = delete;
+  Observer& operator=(const Observer&) = delete;
+  virtual ~Observer() { detach(); }
+
+  /// An op has run. Those that a composite op is made of are reported before it.
+  virtual void ran(const Call&) {}
+  /// Whether the observer traces what is computed from `x`. A write that involves such an array reaches it as the op,
+  /// into a new array, and then as a copy in place.
+  virtual bool follows(const NDArray&) const { return false; }
+  /// The program is about to read elements itself.
+  virtual void before_read(const NDArray&) {}
+
+  // These reach an observer even while it is not listening.
+
+  /// Elements are about to change: through an op, or at any time from now on through a pointer.
+  virtual void before_write(const NDArray&, bool /*through_pointer*/) {}
+  /// Another observer has set a copy aside, to use in place of the original.
+  virtual void copied(const NDArray& /*original*/, const NDArray& /*copy*/) {}
+
+  /// Starts and stops observing the calling thread.
+  void attach() noexcept;
+  void detach() noexcept;
+  /// These nest.
+  void mute() noexcept;
+  void unmute() noexcept;
+
+  bool attached() const noexcept { return serial_ != 0; }
+  bool listening() const noexcept;
+  Observer* next() const noexcept { return next_; }
+
+ private:
+  Observer* next_ = nullptr;
+  std::uint64_t serial_ = 0;
+  int muted_ = 0;
+};
+
+struct ThreadObservers {
+  /// The latest to attach.
+  Observer* first = nullptr;
+  bool any_listening = false;
+  std::uint64_t last_serial = 0;
+  /// Observers that attached no later than this do not listen.
+  std::uint64_t hidden_up_to = 0;
+};
+
+extern constinit thread_local ThreadObservers observers;
+
+template <class F> void for_each_observer(const F& f) {
+  for (Observer* observer = observers.first; observer != nullptr; observer = observer->next()) f(*observer);
+}
+
+template <class F> void for_each_listener(const F& f) {
+  for_each_observer([&](Observer& observer) {
+    if (observer.listening()) f(observer);
+  });
+}
+
+/// Whether a listening observer follows `x`.
+bool is_followed(const NDArray& x);
+
+/// Stops the thread's present observers from listening until the scope ends. Later ones listen as usual.
+class Unobserved {
+ public:
+  Unobserved() noexcept;
+  ~Unobserved();
+  Unobserved(const Unobserved&) = delete;
+  Unobserved& operator=(const Unobserved&) = delete;
+
+ private:
+  std::uint64_t outer_;
+};
+
+/// Tells every observer that `x` is about to change, and marks it as changed.
+void announce_write(const NDArray& x, bool through_pointer);
+
+}  // namespace ndtape::detail
