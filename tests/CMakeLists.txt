@@ -1,9 +1,10 @@
 find_package(GTest REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
 include(GoogleTest)
 
 # Compiles GoogleTest's headers once for every test program.
 add_library(ndtape_test_main OBJECT main.cpp)
-target_link_libraries(ndtape_test_main PUBLIC ndtape::ndtape GTest::gmock hwy::hwy)
+target_link_libraries(ndtape_test_main PUBLIC ndtape::ndtape GTest::gmock hwy::hwy nlohmann_json::nlohmann_json)
 target_include_directories(ndtape_test_main PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 # The time goes to the library, so optimising the tests' own code would only slow the build.
 target_compile_options(ndtape_test_main PUBLIC -O0)
