@@ -157,12 +157,4 @@ bool owns_alone(const NDArray& x) noexcept {
 }
 
 }  // namespace detail
-
-NDArray scalar(const Scalar& value, std::optional<DType> dtype) {
-  if (dtype && is_complex(value.dtype()) && !is_complex(*dtype)) {
-    detail::fail("scalar", "a {} array cannot hold the value {}", *dtype, value);
-  }
-  return detail::from_scalar(value, dtype.value_or(value.dtype()));
-}
-
 }  // namespace ndtape

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ndtape/core/from_values.hpp"
 #include "ndtape/ops/views.hpp"
 
 namespace ndtape {
@@ -38,6 +39,18 @@ NDArray zeros(const Shape& shape, DType dtype, Order order) { return filled("zer
 
 NDArray ones(const Shape& shape, DType dtype, Order order) { return filled("ones", shape, 1, dtype, order); }
 
+void detail::ops::require_storable(const Scalar& value, DType dtype) {
+  if (is_complex(value.dtype()) ? !is_complex(dtype)
+                                : is_integer(value.dtype()) && is_integer(dtype) && !fits(value, dtype)) {
+    refuse("an array of {} cannot hold the value {}", dtype, value);
+  }
+}
+
+NDArray scalar(const Scalar& value, std::optional<DType> dtype) {
+  if (dtype) detail::on_behalf_of("scalar", [&] { detail::ops::require_storable(value, *dtype); });
+  return detail::from_scalar(value, dtype.value_or(value.dtype()));
+}
+
 Shape detail::ops::Arange::shape(Inputs, const Params& p) {
   for (const Scalar& value : {p.start, p.stop, p.step}) require_storable(value, DType::float64);
   if (p.step.to<double>() == 0) refuse("the step is 0");
@@ -45,10 +58,20 @@ Shape detail::ops::Arange::shape(Inputs, const Params& p) {
   const auto exact = [](const Scalar& value) -> long double {
     return is_unsigned(value.dtype()) ? static_cast<long double>(value.to<std::uint64_t>()) : value.to<std::int64_t>();
   };
+  const auto steps = [&]<class T>(T) -> long double { return (p.stop.to<T>() - p.start.to<T>()) / p.step.to<T>(); };
+  // Floats divide as floats: as doubles, 0.3f / 0.1f is above 3 and the range would hold its own end.
+  const bool narrow = promote_types(promote_types(p.start.dtype(), p.stop.dtype()), p.step.dtype()) == DType::float32;
   const long double count = std::ceil(p.whole() ? (exact(p.stop) - exact(p.start)) / exact(p.step)
-                                                : (p.stop.to<double>() - p.start.to<double>()) / p.step.to<double>());
+                                      : narrow  ? steps(0.0F)
+                                                : steps(0.0));
   if (!(count < 0x1p62L)) refuse("from {} to {} in steps of {} has no usable length", p.start, p.stop, p.step);
-  return {count > 0 ? static_cast<std::int64_t>(count) : 0};
+  if (count <= 0) return {0};
+  if (const DType dtype = compute_type({}, p); p.whole() && is_integer(dtype)) {
+    const long double last = exact(p.start) + (count - 1) * exact(p.step);
+    require_storable(p.start, dtype);
+    require_storable(last < 0 ? Scalar(static_cast<std::int64_t>(last)) : static_cast<std::uint64_t>(last), dtype);
+  }
+  return {static_cast<std::int64_t>(count)};
 }
 
 }  // namespace ndtape

@@ -136,11 +136,12 @@ void StridedSlice::view(Layout& x, const Params& p) {
 std::vector<Shape> Split::shapes(Inputs in, const Params& p) {
   // Each part costs a handle, however small it is.
   constexpr std::int64_t most_empty_parts = 1 << 16;
-  const int axis = normalize_axis(p.axis, in[0].rank());
-  const std::int64_t size = in[0].shape()[axis];
+  const bool ranked = in[0].rank() >= 0;
+  const int axis = ranked ? normalize_axis(p.axis, in[0].rank()) : p.axis;
+  const std::int64_t size = ranked ? in[0].shape()[axis] : unknown_size;
   const auto part = [&](std::int64_t length) {
     Shape shape = in[0].shape();
-    shape[axis] = size == unknown_size ? unknown_size : length;
+    if (size != unknown_size) shape[axis] = length;
     return shape;
   };
   if (const auto count = p.sections.count) {

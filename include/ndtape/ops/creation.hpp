@@ -30,10 +30,8 @@ inline const Shape& checked_shape(const Shape& shape) {
   return shape;
 }
 
-/// Refuses a complex value for an array that is not.
-inline void require_storable(const Scalar& value, DType dtype) {
-  if (is_complex(value.dtype()) && !is_complex(dtype)) refuse("a {} array cannot hold the value {}", dtype, value);
-}
+/// Refuses a complex value for an array that is not, and an integer that an array of integers cannot hold.
+void require_storable(const Scalar& value, DType dtype);
 
 struct Creation : Definition {
   static constexpr Arity arity{0};

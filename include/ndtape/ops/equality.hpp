@@ -51,6 +51,8 @@ inline bool allclose(Operand a, Operand b, const CloseOptions& options = {}) {
 
 /// Whether two arrays have the same shape and equal elements.
 inline bool array_equal(const NDArray& a, const NDArray& b) {
+  detail::require_defined("array_equal", a, "the first array");
+  detail::require_defined("array_equal", b, "the second array");
   return a.shape() == b.shape() && all(a == b).item<bool>();
 }
 

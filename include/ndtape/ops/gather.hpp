@@ -46,7 +46,13 @@ inline Shape chosen_shape(Inputs in, int first, const IndexParams& p) {
     if (!is_integer(in[i].dtype())) refuse("indices must be integers, not {}", in[i].dtype());
     common = broadcast_shapes(common, in[i].shape());
   }
-  return joined(joined(sub_shape(shape, 0, axis), common), sub_shape(shape, end, shape.rank()));
+  // No kernel runs for an empty result, so none would see these indices.
+  for (int i = axis; i < end; ++i) {
+    if (shape[i] == 0 && element_count(common) > 0) refuse("every index is out of range for axis {} of size 0", i);
+  }
+  Shape chosen = joined(joined(sub_shape(shape, 0, axis), common), sub_shape(shape, end, shape.rank()));
+  if (chosen.rank() > max_rank) refuse("the indices choose {} axes, and the limit is {}", chosen.rank(), max_rank);
+  return chosen;
 }
 
 inline std::vector<NDArray> saved_indices(const Backward& backward, int first) {

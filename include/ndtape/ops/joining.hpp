@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "ndtape/ops/slices.hpp"
@@ -90,6 +91,7 @@ struct Stack : Definition {
 
 struct Split : Definition {
   static constexpr std::string_view name = "split";
+  static constexpr bool any_rank = true;
   struct Params {
     Sections sections = Ints{};
     int axis = 0;
@@ -131,12 +133,18 @@ struct Tile : Definition {
   static NDArray compose(Inputs in, const Params& p) {
     const Ints repeats = padded(p.repeats, in[0].shape());
     const Shape sizes = padded(in[0].shape(), repeats);
+    const Shape tiled = shape(in, p);
+    if (element_count(tiled) == 0) return allocate(tiled, in[0].dtype());
+    // Axes of size 1 are left out, or twice the rank could pass the limit.
     Shape single, repeated;
     for (int axis = 0; axis < sizes.rank(); ++axis) {
-      single = joined(single, {1, sizes[axis]});
-      repeated = joined(repeated, {repeats[axis], sizes[axis]});
+      for (const auto& [from, to] : {std::pair{std::int64_t{1}, repeats[axis]}, {sizes[axis], sizes[axis]}}) {
+        if (to == 1) continue;
+        single.push_back(from);
+        repeated.push_back(to);
+      }
     }
-    return reshape(broadcast_to(reshape(in[0], single), repeated).copy(), shape(in, p));
+    return reshape(broadcast_to(reshape(in[0], single), repeated).copy(), tiled);
   }
 };
 

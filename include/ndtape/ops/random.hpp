@@ -55,6 +55,12 @@ struct RandomUniform : Draw {
   static DType compute_type(DType, const Params& p) { return p.dtype; }
   static Shape shape(Inputs in, const Params& p) {
     if (!(p.low <= p.high) || !std::isfinite(p.high - p.low)) refuse("[{}, {}) is not a finite range", p.low, p.high);
+    const double largest = p.dtype == DType::float16    ? 0x1.ffcp15
+                           : p.dtype == DType::bfloat16 ? 0x1.fep127
+                                                        : 0x1.fffffep127;
+    if (p.dtype != DType::float64 && (p.low < -largest || p.high > largest)) {
+      refuse("[{}, {}) does not fit {}", p.low, p.high, p.dtype);
+    }
     return drawn_shape(in, p.shape);
   }
 };

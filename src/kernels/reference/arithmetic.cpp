@@ -48,6 +48,13 @@ template <class T> Division<T> floored_division(T a, T b) {
   }
 }
 
+/// For an exponent of 1 or more.
+template <class T> T whole_power(T base, int exponent) {
+  if (exponent == 1) return base;
+  const T root = whole_power(base, exponent / 2);
+  return exponent % 2 == 0 ? root * root : root * root * base;
+}
+
 template <class T> T power(T base, T exponent) {
   if constexpr (std::is_integral_v<T>) {
     if (is_negative(exponent) && base != 1 && base != static_cast<T>(-1)) return 0;
@@ -57,7 +64,12 @@ template <class T> T power(T base, T exponent) {
     }
     return static_cast<T>(result);
   } else if constexpr (ComplexNumber<T>) {
-    if (exponent == T{}) return 1;
+    // Through a logarithm, the square of i would not be exactly -1.
+    if (const auto n = exponent.real(); exponent.imag() == 0 && std::abs(n) < 100 && n == std::trunc(n)) {
+      return n == 0  ? T{1}
+             : n > 0 ? whole_power(base, static_cast<int>(n))
+                     : T{1} / whole_power(base, static_cast<int>(-n));
+    }
     return base == T{} && exponent.real() > 0 ? T{} : std::pow(base, exponent);
   } else {
     return std::pow(base, exponent);
@@ -70,6 +82,12 @@ template <class T> Real<T> magnitude(T x) {
   } else {
     return std::abs(x);
   }
+}
+
+template <class T> std::complex<T> direction(std::complex<T> z) {
+  const auto unit = [](T part) { return std::isinf(part) ? std::copysign(T{1}, part) : T{}; };
+  if (std::isinf(z.real()) != std::isinf(z.imag())) return {unit(z.real()), unit(z.imag())};
+  return z == T{} ? z : z / std::abs(z);
 }
 
 /// A bound in the array's type. One that an integer type cannot hold is as good as that type's limit.
@@ -111,7 +129,7 @@ void add_piecewise(const OpTable& table) {
   add_map(table, "sign", real_types, []<class T>(T x) {
     return x > 0 ? T{1} : is_negative(x) ? negated(T{1}) : x == 0 ? T{} : x;
   });
-  add_map(table, "sign", complex_types, []<class T>(T x) { return x == T{} ? x : x / std::abs(x); });
+  add_map(table, "sign", complex_types, []<class T>(T x) { return direction(x); });
   add_map(table, "copysign", float_types, []<class T>(T a, T b) { return std::copysign(a, b); });
   add_map(table, "maximum", ordered_types, []<class T>(T a, T b) { return larger(a, b); });
   add_map(table, "minimum", ordered_types, []<class T>(T a, T b) { return smaller(a, b); });

@@ -17,9 +17,16 @@ void full_like(const KernelCall& call) {
 template <class T> void arange(const RawArray& out, const ops::Arange::Params& p) {
   T* values = out.data<T>();
   if (p.whole()) {
-    const auto start = p.start.to<std::uint64_t>(), step = p.step.to<std::uint64_t>();
+    // The values may be negative, or above any int64.
+    __extension__ using Int128 = __int128;
+    const auto exact = [](const Scalar& x) {
+      return is_unsigned(x.dtype()) ? Int128{x.to<std::uint64_t>()} : Int128{x.to<std::int64_t>()};
+    };
+    const Int128 start = exact(p.start), step = exact(p.step);
     for (std::int64_t i = 0; i < out.size; ++i) {
-      values[i] = convert<T>(static_cast<std::int64_t>(start + static_cast<std::uint64_t>(i) * step));
+      const Int128 value = start + i * step;
+      values[i] =
+          value < 0 ? convert<T>(static_cast<std::int64_t>(value)) : convert<T>(static_cast<std::uint64_t>(value));
     }
   } else {
     const auto start = p.start.to<double>(), step = p.step.to<double>();
