@@ -1,0 +1,1 @@
+"""The table of op samples: one module for each family of ops."""
