@@ -1,0 +1,53 @@
+#pragma once
+
+#include <iosfwd>
+#include <string>
+
+#include <fmt/core.h>
+
+#include "ndtape/core/ndarray.hpp"
+
+namespace ndtape {
+namespace detail {
+
+/// How floating-point elements are written.
+struct NumberStyle {
+  /// Digits after the point, or -1 for the default.
+  int precision = -1;
+  /// 'f' or 'e' for exactly that many digits in that notation; 0 for at most that many, in the notation that suits.
+  char notation = 0;
+};
+
+std::string format_array(const NDArray& x, NumberStyle style);
+
+}  // namespace detail
+
+/// The elements as NumPy's `str` lays them out. An array of more than 1000 shows only its edges.
+std::string to_string(const NDArray& x);
+std::ostream& operator<<(std::ostream& stream, const NDArray& x);
+
+}  // namespace ndtape
+
+/// "{:.3}" shows at most three digits after the point; "{:.3f}" and "{:.3e}" show exactly three, in that notation.
+template <> struct fmt::formatter<ndtape::NDArray> {
+  constexpr auto parse(fmt::format_parse_context& context) {
+    auto next = context.begin();
+    const auto next_is = [&](char low, char high) { return next != context.end() && *next >= low && *next <= high; };
+    if (next_is('.', '.')) {
+      ++next;
+      if (!next_is('0', '9')) context.on_error("an array's precision is a number from 0 to 99");
+      style_.precision = *next++ - '0';
+      if (next_is('0', '9')) style_.precision = 10 * style_.precision + (*next++ - '0');
+    }
+    if (next_is('e', 'f')) style_.notation = *next++;
+    if (next != context.end() && *next != '}') context.on_error("an array's format is {}, {:.3}, {:.3f} or {:.3e}");
+    return next;
+  }
+
+  auto format(const ndtape::NDArray& x, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", ndtape::detail::format_array(x, style_));
+  }
+
+ private:
+  ndtape::detail::NumberStyle style_;
+};
