@@ -30,6 +30,8 @@ target_link_libraries(ndtape
 target_compile_options(ndtape PRIVATE -fno-math-errno -fno-semantic-interposition)
 set_target_properties(ndtape PROPERTIES
   POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_source_files_properties(src/runtime/runtime_info.cpp PROPERTIES
+  COMPILE_DEFINITIONS NDTAPE_VERSION="${PROJECT_VERSION}")
 ndtape_enable_warnings(ndtape)
 
 include(cmake/install.cmake)
