@@ -29,3 +29,13 @@ foreach(folder IN LISTS folders)
   ndtape_enable_warnings(${folder}_test)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
+
+function(ndtape_has_numpy result python)
+  execute_process(COMMAND ${python} -c "import numpy" RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+  if(failed)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_program(NDTAPE_NUMPY_PYTHON python3 VALIDATOR ndtape_has_numpy DOC "A Python that has NumPy")
+set_property(SOURCE io/numpy_test.cpp PROPERTY COMPILE_DEFINITIONS NDTAPE_NUMPY_PYTHON="${NDTAPE_NUMPY_PYTHON}"
+             NDTAPE_NUMPY_READER="${CMAKE_CURRENT_SOURCE_DIR}/io/read_with_numpy.py")

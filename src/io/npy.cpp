@@ -1,0 +1,49 @@
+#include "ndtape/io/npy.hpp"
+
+#include "io/files.hpp"
+#include "io/npy_stream.hpp"
+
+namespace ndtape {
+namespace {
+
+std::string quoted(const detail::FileName& path) { return fmt::format("\"{}\"", path.text()); }
+
+detail::NpyWriter prepare(const NDArray& x, std::string_view destination) {
+  try {
+    return detail::NpyWriter(x);
+  } catch (const Error& error) {
+    detail::fail("save_npy", "cannot write {}: {}", destination, error.cause());
+  }
+}
+
+}  // namespace
+
+NDArray load_npy(const detail::FileName& path) {
+  return detail::on_behalf_of("load_npy", [&] {
+    std::ifstream file = detail::open_file(path.text());
+    return detail::read_npy(file, quoted(path));
+  });
+}
+
+NDArray load_npy(std::istream& stream) {
+  return detail::on_behalf_of("load_npy", [&] { return detail::read_npy(stream, "the stream"); });
+}
+
+void save_npy(const detail::FileName& path, const NDArray& x) {
+  const detail::NpyWriter writer = prepare(x, quoted(path));
+  detail::on_behalf_of("save_npy",
+                       [&] { detail::replace_file(path.text(), [&](std::ostream& file) { writer.write(file); }); });
+}
+
+void save_npy(std::ostream& stream, const NDArray& x) {
+  const detail::NpyWriter writer = prepare(x, "the stream");
+  try {
+    detail::on_behalf_of("save_npy", [&] { writer.write(stream); });
+    stream.flush();
+  } catch (const std::ios::failure&) {
+    // The caller has asked the stream for exceptions. Its state tells the same story.
+  }
+  if (!stream) detail::fail("save_npy", "cannot write the stream: it is not open, is full, or has failed before");
+}
+
+}  // namespace ndtape

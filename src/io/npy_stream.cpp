@@ -1,0 +1,115 @@
+#include "io/npy_stream.hpp"
+
+#include <algorithm>
+#include <istream>
+#include <ostream>
+
+#include "io/elements.hpp"
+#include "io/npy_header.hpp"
+#include "runtime/observer.hpp"
+
+namespace ndtape::detail {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::int64_t magic_and_version_bytes = 8;
+constexpr std::int64_t max_header_bytes = std::int64_t{1} << 20;
+constexpr std::size_t data_alignment = 64;
+
+Shape reversed(Shape shape) {
+  std::ranges::reverse(shape);
+  return shape;
+}
+
+NDArray with_axes_reversed(const NDArray& x) {
+  return restrided(x, {reversed(x.shape()), reversed(x.strides()), raw(x).offset});
+}
+
+[[noreturn]] void refuse_converted() {
+  refuse("was damaged by a conversion meant for text; copy it again in binary mode");
+}
+
+bool is_text(std::string_view bytes) {
+  const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+  return is_utf16 || std::ranges::none_of(bytes, [](unsigned char c) { return c < '\t' || (c > '\r' && c < ' '); });
+}
+
+/// Says what a file that opens with these bytes is instead.
+[[noreturn]] void refuse_other_format(std::string_view start) {
+  if (start.empty()) refuse("is empty");
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) {
+    refuse("is a zip archive, such as a .npz file; unzip it and load the .npy files inside");
+  }
+  if (start.starts_with("\x1f\x8b")) refuse("is compressed with gzip; gunzip it first");
+  if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) {
+    refuse("is a Python pickle; load it in Python and save the array with numpy.save");
+  }
+  if (start.starts_with("version https://git-lfs"))
+    refuse("is a Git LFS pointer; `git lfs pull` fetches the real file");
+  if (start.find(magic.substr(1)) <= 4) refuse_converted();
+  if (is_text(start)) refuse("holds text, not a .npy array; numpy.save writes one");
+  refuse("is not in the .npy format: it does not start with \\x93NUMPY");
+}
+
+std::string read_header_part(std::istream& stream, std::int64_t count) {
+  std::string bytes = read_up_to(stream, count);
+  if (std::ssize(bytes) < count) refuse("is truncated: it ends within the header");
+  return bytes;
+}
+
+NpyHeader read_header(std::istream& stream) {
+  if (stream.fail()) refuse("cannot be read: it is not open, or has failed before");
+  const std::string start = read_up_to(stream, std::ssize(magic));
+  if (start.empty() || !magic.starts_with(start)) refuse_other_format(start + read_up_to(stream, 58));
+
+  const std::string version = read_header_part(stream, 2);
+  const int major = static_cast<unsigned char>(version[0]), minor = static_cast<unsigned char>(version[1]);
+  if (major < 1 || major > 3 || minor != 0) {
+    refuse("has format version {}.{}; only 1.0, 2.0 and 3.0 are known", major, minor);
+  }
+
+  std::int64_t length = 0, weight = 1;
+  for (const unsigned char byte : read_header_part(stream, major == 1 ? 2 : 4)) {
+    length += byte * weight;
+    weight *= 256;
+  }
+  if (length > max_header_bytes) refuse("claims a header of {} bytes; the limit is {}", length, max_header_bytes);
+  const std::string text = read_header_part(stream, length);
+  // The final newline has become CR LF, and every element would be read a byte early.
+  if (text.ends_with('\r')) refuse_converted();
+  return parse_npy_header(text);
+}
+
+}  // namespace
+
+NDArray read_npy(std::istream& stream, std::string_view source) {
+  try {
+    const NpyHeader header = read_header(stream);
+    if (header.order == Order::c) return read_elements(stream, header.shape, header.dtype, header.swapped);
+    return with_axes_reversed(read_elements(stream, reversed(header.shape), header.dtype, header.swapped));
+  } catch (const Error& error) {
+    refuse("{} {}", source, error.cause());
+  }
+}
+
+NpyWriter::NpyWriter(const NDArray& x) {
+  require_defined(unnamed, x);
+  const NDArray transposed = with_axes_reversed(x);
+  const Order order = !x.is_contiguous() && transposed.is_contiguous() ? Order::f : Order::c;
+  elements_ = order == Order::f ? transposed : x;
+
+  // Even 64 axes fit the two-byte length of version 1.0.
+  std::string text = format_npy_header(x.dtype(), x.shape(), order);
+  text.append(data_alignment - 1 - (magic_and_version_bytes + 2 + text.size()) % data_alignment, ' ') += '\n';
+  header_ = magic;
+  header_ += {1, 0, static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256)};
+  header_ += text;
+  for_each_listener([&](Observer& observer) { observer.before_read(x); });
+}
+
+void NpyWriter::write(std::ostream& stream) const {
+  stream.write(header_.data(), std::ssize(header_));
+  write_elements(stream, raw(elements_));
+}
+
+}  // namespace ndtape::detail

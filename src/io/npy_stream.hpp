@@ -1,0 +1,28 @@
+#pragma once
+
+#include <iosfwd>
+#include <string>
+#include <string_view>
+
+#include "ndtape/core/ndarray.hpp"
+
+namespace ndtape::detail {
+
+/// Reads one array in the .npy format. Refusals open with `source`, such as a file's name in quotes.
+NDArray read_npy(std::istream& stream, std::string_view source);
+
+/// An array on its way to a .npy file. Construction refuses what cannot be saved, before any file is touched.
+class NpyWriter {
+ public:
+  explicit NpyWriter(const NDArray& x);
+
+  /// A failure shows in the stream's state or as its exception.
+  void write(std::ostream& stream) const;
+
+ private:
+  /// With its axes reversed if the file is in Fortran order.
+  NDArray elements_;
+  std::string header_;
+};
+
+}  // namespace ndtape::detail
