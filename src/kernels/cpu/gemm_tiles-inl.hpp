@@ -169,33 +169,6 @@ void dots(int64_t size, const T* rows, int64_t row_stride, const T* vector, T* o
   }
 }
 
-/// Copies a matrix whose rows are adjacent, transposing it in squares of D's size.
-template <class D, class T>
-void copy_transposing(D d, int64_t rows, int64_t columns, const Matrix<T>& from, T* to, int64_t to_stride) {
-  constexpr int64_t size = lane_count<D>;
-  const int64_t from_stride = from.column_stride;
-  for (int64_t j = 0; j < columns; j += size) {
-    for (int64_t i = 0; i < rows; i += size) {
-      const T* corner = from.data + (i + j * from_stride);
-      const int64_t count = std::min(size, rows - i);
-      if (count == size && j + size <= columns) {
-        transpose_tile(d, corner, from_stride, to + (i * to_stride + j), to_stride);
-        continue;
-      }
-      hn::Vec<D> square[size];
-      HWY_UNROLL(16)
-      for (int v = 0; v < size; ++v) {
-        square[v] = j + v < columns ? load_partial(d, corner + v * from_stride, count) : hn::Zero(d);
-      }
-      transpose_tile(d, square);
-      HWY_UNROLL(16)
-      for (int v = 0; v < size; ++v) {
-        if (v < count) hn::StoreU(square[v], d, to + ((i + v) * to_stride + j));
-      }
-    }
-  }
-}
-
 /// Copies a matrix into contiguous rows. `to_stride` must be a multiple of the lanes: rows may be padded up to one.
 template <class T>
 HWY_NOINLINE void copy_rows(int64_t rows, int64_t columns, const Matrix<T>& from, T* to, int64_t to_stride) {
@@ -209,8 +182,8 @@ HWY_NOINLINE void copy_rows(int64_t rows, int64_t columns, const Matrix<T>& from
       if (j < columns) hn::StoreU(load_partial(d, row + j, columns - j), d, to + (i * to_stride + j));
     }
   } else if (row_stride == 1 && rows > 1) {
-    if (std::min(rows, columns) <= 4) return copy_transposing(Narrow<T>(), rows, columns, from, to, to_stride);
-    copy_transposing(d, rows, columns, from, to, to_stride);
+    if (std::min(rows, columns) <= 4) return copy_transposing<true>(Narrow<T>(), rows, columns, data, column_stride, to, to_stride);
+    copy_transposing<true>(d, rows, columns, data, column_stride, to, to_stride);
   } else {
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j) to[i * to_stride + j] = data[i * row_stride + j * column_stride];

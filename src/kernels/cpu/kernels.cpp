@@ -1,7 +1,9 @@
-#include "dispatch/registry.hpp"
+#include "kernels/cpu/kernels.hpp"
 
 namespace ndtape::detail {
 
-void add_cpu_kernels(const OpTable&) {}
+void add_cpu_kernels(const OpTable& table) {
+  cpu::add_elementwise(table);
+}
 
 }  // namespace ndtape::detail

@@ -6,6 +6,7 @@
 #define NDTAPE_KERNELS_CPU_LANES_INL_HPP
 #endif
 
+#include <algorithm>
 #include <cstdint>
 
 #include <hwy/highway.h>
@@ -101,6 +102,34 @@ HWY_INLINE void transpose_tile(D d, const hn::TFromD<D>* from, std::int64_t from
   transpose_tile(d, rows);
   HWY_UNROLL(16)
   for (int i = 0; i < lane_count<D>; ++i) hn::StoreU(rows[i], d, to + i * to_stride);
+}
+
+/// Writes `rows` by `columns` elements that are the transpose of `from`, in squares of D's size. `from` is read in
+/// order. If `Padded`, the rows of `to` may be filled up to whole vectors.
+template <bool Padded, class D, class T>
+void copy_transposing(D d, std::int64_t rows, std::int64_t columns, const T* from, std::int64_t from_stride, T* to,
+                      std::int64_t to_stride) {
+  constexpr std::int64_t size = lane_count<D>;
+  for (std::int64_t j = 0; j < columns; j += size) {
+    for (std::int64_t i = 0; i < rows; i += size) {
+      const T* corner = from + (i + j * from_stride);
+      const std::int64_t height = std::min(size, rows - i), width = std::min(size, columns - j);
+      if (height == size && width == size) {
+        transpose_tile(d, corner, from_stride, to + (i * to_stride + j), to_stride);
+        continue;
+      }
+      hn::Vec<D> square[size];
+      HWY_UNROLL(16)
+      for (int v = 0; v < size; ++v) square[v] = v < width ? load_partial(d, corner + v * from_stride, height) : hn::Zero(d);
+      transpose_tile(d, square);
+      HWY_UNROLL(16)
+      for (int v = 0; v < size; ++v) {
+        if (v >= height) continue;
+        T* row = to + ((i + v) * to_stride + j);
+        Padded ? hn::StoreU(square[v], d, row) : store_partial(square[v], d, row, width);
+      }
+    }
+  }
 }
 
 }  // namespace ndtape::detail::cpu::HWY_NAMESPACE

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "kernels/cpu/gemm_scratch.hpp"
+#include "kernels/cpu/scratch.hpp"
 #include "kernels/cpu/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -88,8 +88,8 @@ template <class T> HWY_NOINLINE void multiply_streaming_b(const Product<T>& p) {
 /// the block streams past from the second. Those rows are read in place if they are contiguous.
 template <class T> HWY_NOINLINE void multiply_packed(const Product<T>& p) {
   constexpr int64_t a_stride = block_depth<T> + lanes<T>;
-  static_assert((block_size<T> + packed_rows * a_stride) * sizeof(T) <= gemm_scratch_bytes);
-  T* const packed_b = static_cast<T*>(gemm_scratch());
+  static_assert((block_size<T> + packed_rows * a_stride) * sizeof(T) <= scratch_bytes);
+  T* const packed_b = static_cast<T*>(thread_scratch());
   T* const packed_a = packed_b + block_size<T>;
   const bool pack_a = std::abs(p.a.column_stride) > 1 && p.n > max_columns<T>;
   const int64_t depth = even_step(p.k, block_depth<T>, 1);

@@ -1,4 +1,4 @@
-#include "kernels/cpu/gemm_scratch.hpp"
+#include "kernels/cpu/scratch.hpp"
 
 #include <new>
 #include <utility>
@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::align_val_t alignment{64};
 
-// These have no destructors, so that a product in some later destructor gets new memory rather than freed memory.
+// These have no destructors, so that a kernel in some later destructor gets new memory rather than freed memory.
 thread_local void* memory = nullptr;
 thread_local bool released = false;
 
@@ -21,9 +21,9 @@ struct Release {
 
 }  // namespace
 
-void* gemm_scratch() {
+void* thread_scratch() {
   if (memory == nullptr) {
-    memory = ::operator new(gemm_scratch_bytes, alignment);
+    memory = ::operator new(scratch_bytes, alignment);
     if (!released) thread_local const Release release;
   }
   return memory;

@@ -1,0 +1,241 @@
+// Element-wise ops as functions of vectors, and the loop that makes a run of each.
+
+#include <array>
+#include <cmath>
+#include <type_traits>
+#include <utility>
+
+#include "kernels/cpu/simd.hpp"
+#include "kernels/cpu/simd_runs.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/arithmetic_runs.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndtape::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+using std::int64_t;
+
+/// How elements of type E enter and leave the lanes of D: numbers as vectors, and booleans as masks.
+template <class D, class E> struct Elements {
+  using Stored = E;
+  using Tag = D;
+  static HWY_INLINE hn::Vec<D> unpack(hn::Vec<D> v) { return v; }
+  static HWY_INLINE hn::Vec<D> pack(hn::Vec<D> v) { return v; }
+};
+
+template <class D> struct Elements<D, bool> {
+  using Stored = std::uint8_t;
+  using Tag = hn::Rebind<Stored, D>;
+  using Wide = hn::RebindToUnsigned<D>;
+  static HWY_INLINE hn::Mask<D> unpack(hn::Vec<Tag> bytes) {
+    const auto words = hn::PromoteTo(hn::Rebind<std::uint32_t, D>(), bytes);
+    if constexpr (sizeof(hn::TFromD<D>) == 4) {
+      return hn::RebindMask(D(), words != hn::Zero(Wide()));
+    } else {
+      return hn::RebindMask(D(), hn::PromoteTo(Wide(), words) != hn::Zero(Wide()));
+    }
+  }
+  static HWY_INLINE hn::Vec<Tag> pack(hn::Mask<D> mask) {
+    return hn::TruncateTo(Tag(), hn::IfThenElseZero(hn::RebindMask(Wide(), mask), hn::Set(Wide(), 1)));
+  }
+};
+
+/// One input of a run. A repeated value is read from a vector of copies, so that one loop serves every case.
+template <class D, class E> class Reader {
+  using Form = Elements<D, E>;
+  using Stored = typename Form::Stored;
+  using Tag = typename Form::Tag;
+
+ public:
+  HWY_INLINE Reader(const void* data, bool repeated, void* copies)
+      : data_(static_cast<const Stored*>(repeated ? copies : data)), index_mask_(repeated ? 0 : -1) {
+    if (repeated) hn::StoreU(hn::Set(Tag(), *static_cast<const Stored*>(data)), Tag(), static_cast<Stored*>(copies));
+  }
+  HWY_INLINE auto whole(int64_t index) const { return Form::unpack(hn::LoadU(Tag(), data_ + (index & index_mask_))); }
+  HWY_INLINE auto part(int64_t index, int64_t count) const {
+    return Form::unpack(load_partial(Tag(), data_ + (index & index_mask_), count));
+  }
+
+ private:
+  const Stored* data_;
+  int64_t index_mask_;
+};
+
+template <auto Function, class D, class Out, class... Readers>
+HWY_INLINE void write_run(void* out, int64_t count, const Readers... inputs) {
+  using Form = Elements<D, Out>;
+  const typename Form::Tag tag;
+  auto* const to = static_cast<typename Form::Stored*>(out);
+  int64_t i = 0;
+  for (; i + lane_count<D> <= count; i += lane_count<D>) {
+    hn::StoreU(Form::pack(Function(inputs.whole(i)...)), tag, to + i);
+  }
+  if (lane_count<D> > 1 && i < count) {
+    store_partial(Form::pack(Function(inputs.part(i, count - i)...)), tag, to + i, count - i);
+  }
+}
+
+/// The functions, for one type. Each gives what the reference kernel of its name gives.
+template <class T> struct Functions {
+  using D = hn::ScalableTag<T>;
+  using V = hn::Vec<D>;
+  using M = hn::Mask<D>;
+  static constexpr D d{};
+
+  static HWY_INLINE V zero() { return hn::Zero(d); }
+  static HWY_INLINE V one() { return hn::Set(d, T{1}); }
+
+  static HWY_INLINE V add(V a, V b) { return a + b; }
+  static HWY_INLINE V subtract(V a, V b) { return a - b; }
+  static HWY_INLINE V multiply(V a, V b) { return a * b; }
+  static HWY_INLINE V divide(V a, V b) { return a / b; }
+  static HWY_INLINE V negative(V x) { return hn::Neg(x); }
+  static HWY_INLINE V abs(V x) { return hn::Abs(x); }
+  static HWY_INLINE V sign(V x) {
+    return hn::IfThenZeroElse(x == zero(), hn::IfThenElse(hn::IsNaN(x), x, hn::CopySignToAbs(one(), x)));
+  }
+  static HWY_INLINE V square(V x) { return x * x; }
+  static HWY_INLINE V sqrt(V x) { return hn::Sqrt(x); }
+  static HWY_INLINE V reciprocal(V x) { return one() / x; }
+  static HWY_INLINE V larger(V a, V b) { return maximum(d, a, b); }
+  static HWY_INLINE V smaller(V a, V b) { return minimum(d, a, b); }
+  static HWY_INLINE V clip(V x, V low, V high) { return smaller(larger(x, low), high); }
+  static HWY_INLINE V relu(V x) { return hn::IfThenZeroElse(x <= zero(), x); }
+  static HWY_INLINE V where(M condition, V a, V b) { return hn::IfThenElse(condition, a, b); }
+  template <V (*Function)(D, V)> static HWY_INLINE V of(V x) { return Function(d, x); }
+
+  static HWY_INLINE V relu_gradient(V g, V y) { return hn::IfThenZeroElse(y <= zero(), g); }
+  static HWY_INLINE V chain_multiply(V g, V slope) { return hn::IfThenZeroElse(g == zero(), g * slope); }
+  static HWY_INLINE V chain_divide(V g, V divisor) { return hn::IfThenZeroElse(g == zero(), g / divisor); }
+  static HWY_INLINE V tanh_gradient(V g, V y) { return chain_multiply(g, (one() - y) * (one() + y)); }
+  static HWY_INLINE V sigmoid_gradient(V g, V y) { return chain_multiply(g, y * (one() - y)); }
+
+#if HWY_TARGET == HWY_SCALAR
+  // Highway's own are wrong for zeros and just below a half.
+  static HWY_INLINE V floor(V x) { return V(std::floor(x.raw)); }
+  static HWY_INLINE V ceil(V x) { return V(std::ceil(x.raw)); }
+  static HWY_INLINE V trunc(V x) { return V(std::trunc(x.raw)); }
+  static HWY_INLINE V round(V x) { return V(std::nearbyint(x.raw)); }
+#else
+  static HWY_INLINE V floor(V x) { return hn::Floor(x); }
+  static HWY_INLINE V ceil(V x) { return hn::Ceil(x); }
+  static HWY_INLINE V trunc(V x) { return hn::Trunc(x); }
+  static HWY_INLINE V round(V x) { return hn::Round(x); }
+#endif
+
+  static HWY_INLINE M equal(V a, V b) { return a == b; }
+  // Highway's != is false for NaN on some targets.
+  static HWY_INLINE M not_equal(V a, V b) { return hn::Not(a == b); }
+  static HWY_INLINE M less(V a, V b) { return a < b; }
+  static HWY_INLINE M less_equal(V a, V b) { return a <= b; }
+  static HWY_INLINE M greater(V a, V b) { return a > b; }
+  static HWY_INLINE M greater_equal(V a, V b) { return a >= b; }
+  static HWY_INLINE M isnan(V x) { return hn::IsNaN(x); }
+};
+
+/// The run of a function, whose signature tells which of its inputs and its output are boolean.
+template <class T, auto Function> struct RunOf;
+
+template <class T, class Result, class... Args, Result (*Function)(Args...)> struct RunOf<T, Function> {
+  using D = hn::ScalableTag<T>;
+  template <class Lanes> using Element = std::conditional_t<std::is_same_v<Lanes, hn::Mask<D>>, bool, T>;
+
+  template <std::size_t... I>
+  static void run(void* out, const void* a, const void* b, const void* c, unsigned repeated, int64_t count) {
+    const void* const inputs[] = {a, b, c};
+    HWY_ALIGN T copies[sizeof...(I)][lane_count<D>];
+    write_run<Function, D, Element<Result>>(
+        out, count, Reader<D, Element<Args>>(inputs[I], (repeated >> I & 1) != 0, copies[I])...);
+  }
+  template <std::size_t... I> static constexpr RunFunction function(std::index_sequence<I...>) { return run<I...>; }
+
+  static constexpr SimdRun named(std::string_view op, Effort effort = Effort::light) {
+    return {op, dtype_of<T>, dtype_of<Element<Result>>, effort, function(std::index_sequence_for<Args...>())};
+  }
+};
+
+template <class T> constexpr std::array<SimdRun, arithmetic_run_count / 2> runs_for() {
+  using F = Functions<T>;
+  return std::array{
+      RunOf<T, F::add>::named("add"),
+      RunOf<T, F::subtract>::named("subtract"),
+      RunOf<T, F::multiply>::named("multiply"),
+      RunOf<T, F::divide>::named("divide"),
+      RunOf<T, F::negative>::named("negative"),
+      RunOf<T, F::abs>::named("abs"),
+      RunOf<T, F::sign>::named("sign"),
+      RunOf<T, F::square>::named("square"),
+      RunOf<T, F::sqrt>::named("sqrt", Effort::heavy),
+      RunOf<T, F::reciprocal>::named("reciprocal"),
+      RunOf<T, F::larger>::named("maximum"),
+      RunOf<T, F::smaller>::named("minimum"),
+      RunOf<T, F::clip>::named("clip"),
+      RunOf<T, F::relu>::named("relu"),
+      RunOf<T, F::where>::named("where"),
+      RunOf<T, F::template of<exp>>::named("exp", Effort::heavy),
+      RunOf<T, F::template of<expm1>>::named("expm1", Effort::heavy),
+      RunOf<T, F::template of<log>>::named("log", Effort::heavy),
+      RunOf<T, F::template of<log1p>>::named("log1p", Effort::heavy),
+      RunOf<T, F::template of<tanh>>::named("tanh", Effort::heavy),
+      RunOf<T, F::template of<sigmoid>>::named("sigmoid", Effort::heavy),
+      RunOf<T, F::template of<erf>>::named("erf", Effort::heavy),
+      RunOf<T, F::template of<sin>>::named("sin", Effort::heavy),
+      RunOf<T, F::template of<cos>>::named("cos", Effort::heavy),
+      RunOf<T, F::relu_gradient>::named("relu_gradient"),
+      RunOf<T, F::chain_multiply>::named("chain_multiply"),
+      RunOf<T, F::chain_divide>::named("chain_divide"),
+      RunOf<T, F::tanh_gradient>::named("tanh_gradient"),
+      RunOf<T, F::sigmoid_gradient>::named("sigmoid_gradient"),
+      RunOf<T, F::floor>::named("floor"),
+      RunOf<T, F::ceil>::named("ceil"),
+      RunOf<T, F::trunc>::named("trunc"),
+      RunOf<T, F::round>::named("round"),
+      RunOf<T, F::equal>::named("equal"),
+      RunOf<T, F::not_equal>::named("not_equal"),
+      RunOf<T, F::less>::named("less"),
+      RunOf<T, F::less_equal>::named("less_equal"),
+      RunOf<T, F::greater>::named("greater"),
+      RunOf<T, F::greater_equal>::named("greater_equal"),
+      RunOf<T, F::isnan>::named("isnan"),
+  };
+}
+
+constexpr auto all_runs = [] {
+  std::array<SimdRun, arithmetic_run_count> runs;
+  std::size_t count = 0;
+  for (const auto& of_one_type : {runs_for<float>(), runs_for<double>()}) {
+    for (const SimdRun& run : of_one_type) runs[count++] = run;
+  }
+  return runs;
+}();
+
+const SimdRun* first_run() { return all_runs.data(); }
+
+}  // namespace
+}  // namespace ndtape::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ndtape::detail::cpu {
+
+HWY_EXPORT(first_run);
+
+std::span<const SimdRun, arithmetic_run_count> arithmetic_runs() {
+  return std::span<const SimdRun, arithmetic_run_count>(HWY_DYNAMIC_DISPATCH(first_run)(), arithmetic_run_count);
+}
+
+const SimdRun* find_run(std::string_view op, DType dtype, DType result) {
+  if (op == "copy" || op == "astype" || op == "stop_gradient" || op == "positive") return conversion_run(dtype, result);
+  for (const SimdRun& run : arithmetic_runs()) {
+    if (run.op == op && run.dtype == dtype && run.result == result) return &run;
+  }
+  return nullptr;
+}
+
+}  // namespace ndtape::detail::cpu
+#endif

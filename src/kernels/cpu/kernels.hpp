@@ -1,0 +1,9 @@
+#pragma once
+
+#include "dispatch/registry.hpp"
+
+namespace ndtape::detail::cpu {
+
+void add_elementwise(const OpTable& table);
+
+}  // namespace ndtape::detail::cpu
