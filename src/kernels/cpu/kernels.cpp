@@ -4,6 +4,7 @@ namespace ndtape::detail {
 
 void add_cpu_kernels(const OpTable& table) {
   cpu::add_elementwise(table);
+  cpu::add_matmul(table);
 }
 
 }  // namespace ndtape::detail
