@@ -1,0 +1,123 @@
+#include "kernels/backends.hpp"
+
+#include <cmath>
+#include <complex>
+#include <cstring>
+#include <set>
+
+#include "dispatch/op_def.hpp"
+#include "ndtape/core/threads.hpp"
+#include "ndtape/ops/ops.hpp"
+
+namespace ndtape::test {
+namespace {
+
+Family family_of(const Op& op) {
+  static const std::set<std::string_view> reductions{"sum", "mean",   "max",   "min",       "argmax",  "argmin",
+                                                     "var", "stddev", "norm2", "logsumexp", "softmax", "log_softmax"};
+  if (definition_of(op).elementwise) return Family::elementwise;
+  if (reductions.contains(op.name())) return Family::reduction;
+  return op.name() == "matmul" ? Family::product : Family::unknown;
+}
+
+/// A view of this shape whose elements are `step` apart along the last axis, and have `margin` others on each side.
+NDArray spaced(const Shape& shape, DType dtype, std::int64_t step, std::int64_t margin) {
+  Shape room = shape;
+  room[-1] = shape[-1] * step + 2 * margin;
+  return zeros(room, dtype)(ellipsis, range(margin, room[-1] - margin, step));
+}
+
+template <class T>
+testing::AssertionResult numbers_agree(const T* actual, const T* expected, std::int64_t count,
+                                       const Tolerance& within) {
+  const double relative = within.epsilons * detail::epsilon(dtype_of<T>);
+  const double least = relative * within.floor + within.epsilons * std::numeric_limits<T>::denorm_min();
+  for (std::int64_t i = 0; i < count; ++i) {
+    const double a = actual[i], e = expected[i];
+    if (a == e ? !within.signed_zeros || std::signbit(a) == std::signbit(e)
+               : std::isfinite(e) && std::fabs(a - e) <= relative * std::fabs(e) + least) {
+      continue;
+    }
+    if (std::isnan(a) && std::isnan(e)) continue;
+    return testing::AssertionFailure() << fmt::format("number {} is {}, not {}", i, actual[i], expected[i]);
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace
+
+std::string TunedKernel::name() const { return fmt::format("{} of {}", op.name(), dtype); }
+
+std::vector<TunedKernel> tuned_kernels(Family family) {
+  std::vector<TunedKernel> kernels;
+  for (const Op& op : list_ops()) {
+    for (int index = 0; index < detail::dtype_count && family_of(op) == family; ++index) {
+      const auto dtype = static_cast<DType>(index);
+      const detail::OpDef& definition = definition_of(op);
+      if (definition.kernel(Backend::cpu, dtype) != definition.kernel(Backend::reference, dtype)) {
+        kernels.push_back({op, dtype});
+      }
+    }
+  }
+  return kernels;
+}
+
+NDArray on_reference(const std::function<NDArray()>& work) {
+  const BackendScope scope(Backend::reference);
+  return work();
+}
+
+void with_threads(int count, const std::function<void()>& work) {
+  struct Restore {
+    ~Restore() { set_num_threads(before); }
+    int before = num_threads();
+  } const restore;
+  SCOPED_TRACE(fmt::format("{} threads", count));
+  set_num_threads(count);
+  work();
+}
+
+NDArray noise(const Shape& shape, DType dtype, int seed) {
+  return on_reference([&] {
+    random::Generator generator(seed);
+    const auto draw = [&] { return generator.uniform(shape, DType::float64) * 8 - 4; };
+    if (dtype == DType::boolean) return draw() > 0;
+    const NDArray first = draw();
+    return (is_complex(dtype) ? first + draw() * std::complex<double>(0, 1) : first).astype(dtype);
+  });
+}
+
+std::vector<NamedLayout> layouts_of(const NDArray& x) {
+  const BackendScope scope(Backend::reference);
+  std::vector<NamedLayout> layouts{{"contiguous", empty_like(x).contiguous()}};
+  if (x.rank() > 0) {
+    layouts.push_back({"reversed", flip(empty(x.shape(), x.dtype()))});
+    layouts.push_back({"offset", spaced(x.shape(), x.dtype(), 1, 1)});
+    layouts.push_back({"strided", spaced(x.shape(), x.dtype(), 3, 0)});
+  }
+  if (x.rank() > 1) layouts.push_back({"transposed", empty(x.shape(), x.dtype(), Order::f)});
+  if (x.rank() > 2) layouts.push_back({"swapped", swapaxes(empty(swapaxes(x, -1, -2).shape(), x.dtype()), -1, -2)});
+  for (const NamedLayout& layout : layouts) layout.array.assign(x);
+  return layouts;
+}
+
+testing::AssertionResult agree(const NDArray& actual, const NDArray& expected, const Tolerance& tolerance) {
+  if (actual.shape() != expected.shape() || actual.dtype() != expected.dtype()) {
+    return testing::AssertionFailure() << fmt::format("it is {} of {}, not {} of {}", actual.shape(), actual.dtype(),
+                                                      expected.shape(), expected.dtype());
+  }
+  const BackendScope scope(Backend::reference);
+  const NDArray left = actual.contiguous(), right = expected.contiguous();
+  const RawArray &a = detail::raw(left), &e = detail::raw(right);
+  const std::int64_t bytes = a.size * item_size(a.dtype);
+  if (bytes == 0 || std::memcmp(a.bytes(), e.bytes(), bytes) == 0) return testing::AssertionSuccess();
+  const auto as = [&]<class T>(T) {
+    return numbers_agree(reinterpret_cast<const T*>(a.bytes()), reinterpret_cast<const T*>(e.bytes()),
+                         bytes / static_cast<std::int64_t>(sizeof(T)), tolerance);
+  };
+  if (detail::real_dtype(a.dtype) == DType::float32) return as(float{});
+  if (detail::real_dtype(a.dtype) == DType::float64) return as(double{});
+  return testing::AssertionFailure() << "element " << argmax(left != right).item<std::int64_t>() << " differs";
+}
+
+}  // namespace ndtape::test

@@ -1,0 +1,226 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "dispatch/op_def.hpp"
+#include "kernels/backends.hpp"
+#include "kernels/cpu/simd_runs.hpp"
+#include "ndtape/ops/ops.hpp"
+#include "support/arrays.hpp"
+#include "support/fenced_buffer.hpp"
+#include "support/simd_targets.hpp"
+
+namespace ndtape::test {
+namespace {
+
+/// A tuned kernel with one choice of attributes.
+struct Case : TunedKernel {
+  int arity() const { return definition_of(op).arity.least; }
+  DType input_dtype(int index) const { return op.name() == "where" && index == 0 ? DType::boolean : dtype; }
+  NDArray run(const std::vector<NDArray>& inputs) const { return op.run(inputs, attrs)[0]; }
+  NDArray expected(const std::vector<NDArray>& inputs) const {
+    return on_reference([&] { return run(inputs); });
+  }
+  Tolerance tolerance() const {
+    static const std::set<std::string_view> approximate{"exp",     "expm1", "log", "log1p", "tanh",
+                                                        "sigmoid", "erf",   "sin", "cos"};
+    return {.epsilons = approximate.contains(op.name()) ? 4.0 : 0.0};
+  }
+  std::vector<NDArray> inputs(const Shape& shape) const {
+    std::vector<NDArray> arrays;
+    arrays.reserve(arity());
+    for (int i = 0; i < arity(); ++i) arrays.push_back(noise(shape, input_dtype(i), i));
+    return arrays;
+  }
+
+  Attrs attrs;
+};
+
+std::vector<Case> all_cases() {
+  std::vector<Case> cases;
+  for (const TunedKernel& kernel : tuned_kernels(Family::elementwise)) {
+    if (kernel.op.name() == "clip") {
+      for (const Attrs& bounds : {Attrs{{"min", -1}, {"max", 2.5}}, Attrs{{"min", 0}}, Attrs{{"max", 0}}}) {
+        cases.push_back({kernel, bounds});
+      }
+    } else if (kernel.op.name() == "astype") {
+      for (int index = 0; index < detail::dtype_count; ++index) {
+        // One pair that has no run stands for all that fall back.
+        const auto to = static_cast<DType>(index);
+        if (detail::cpu::conversion_run(kernel.dtype, to) != nullptr || to == DType::complex64) {
+          cases.push_back({kernel, {{"dtype", to}}});
+        }
+      }
+    } else {
+      cases.push_back({kernel, {}});
+    }
+  }
+  return cases;
+}
+
+/// Between them they have every number of inputs and every size of element, which is all that the driver sees.
+std::vector<Case> driver_cases() {
+  std::vector<Case> cases{{{find_op("subtract"), DType::float32}, {}},
+                          {{find_op("where"), DType::float64}, {}},
+                          {{find_op("less"), DType::float32}, {}},
+                          {{find_op("astype"), DType::uint8}, {{"dtype", DType::float64}}}};
+  for (const DType dtype : {DType::int8, DType::float16, DType::float32, DType::int64, DType::complex128}) {
+    cases.push_back({{find_op("copy"), dtype}, {}});
+  }
+  return cases;
+}
+
+NDArray special_values(DType dtype) {
+  using Float = std::numeric_limits<float>;
+  using Double = std::numeric_limits<double>;
+  std::vector<double> numbers{Double::quiet_NaN()};
+  for (const double size :
+       {0.0, 0.5, std::nextafter(0.5, 0.0), double{std::nextafter(0.5F, 0.0F)}, 1.0, 1.5, 2.5, 89.0, 255.5, 256.0, 740.0,
+        8388609.0, 0x1p31, 0x1p53 - 1, 0x1p63, double{Float::denorm_min()}, double{Float::max()}, Double::denorm_min(),
+        Double::max(), Double::infinity()}) {
+    numbers.insert(numbers.end(), {size, -size});
+  }
+  return on_reference([&] { return array(numbers).astype(dtype); });
+}
+
+/// Holds the op to its result on contiguous arrays, bit for bit, with each operand in turn in every layout.
+void expect_same_in_every_layout(const Case& c, const Shape& shape) {
+  SCOPED_TRACE(fmt::format("{} {} on {}", c.name(), c.attrs, shape));
+  const std::vector<NDArray> inputs = c.inputs(shape);
+  const NDArray result = c.run(inputs);
+  ASSERT_TRUE(agree(result, c.expected(inputs), c.tolerance()));
+  for (int i = 0; i < c.arity(); ++i) {
+    for (const auto& [name, view] : layouts_of(inputs[i])) {
+      std::vector<NDArray> arguments = inputs;
+      arguments[i] = view;
+      ASSERT_TRUE(agree(c.run(arguments), result)) << "input " << i << " " << name;
+      if (view.dtype() != result.dtype()) continue;
+      c.op.run_into({view}, arguments, c.attrs);
+      ASSERT_TRUE(agree(view, result)) << "in place in input " << i << " " << name;
+    }
+  }
+  for (const auto& [name, view] : layouts_of(zeros_like(result))) {
+    c.op.run_into({view}, inputs, c.attrs);
+    ASSERT_TRUE(agree(view, result)) << "output " << name;
+  }
+}
+
+/// The same with each input in turn repeated along every choice of axes.
+void expect_same_when_broadcast(const Case& c, const Shape& shape) {
+  const std::vector<NDArray> inputs = c.inputs(shape);
+  for (int i = 0; i < c.arity(); ++i) {
+    for (int chosen = 1; chosen < 1 << shape.rank(); ++chosen) {
+      Shape small = shape;
+      for (int axis = 0; axis < shape.rank(); ++axis) small[axis] = (chosen >> axis & 1) != 0 ? 1 : shape[axis];
+      std::vector<NDArray> arguments = inputs, expanded = inputs;
+      const NDArray repeated = noise(detail::element_count(small) == 1 ? Shape{} : small, c.input_dtype(i), 9);
+      arguments[i] = c.arity() == 1 ? broadcast_to(repeated, shape) : repeated;
+      expanded[i] = on_reference([&] { return broadcast_to(repeated, shape).copy(); });
+      ASSERT_TRUE(agree(c.run(arguments), c.run(expanded)))
+          << fmt::format("{} on {} with input {} of {}", c.name(), shape, i, small);
+    }
+  }
+}
+
+TEST(CpuBackend, HasNoKernelThatTheseTestsLeaveOut) {
+  for (const TunedKernel& kernel : tuned_kernels(Family::unknown)) ADD_FAILURE() << kernel.name();
+  for (const Family family : {Family::elementwise, Family::reduction, Family::product}) {
+    EXPECT_FALSE(tuned_kernels(family).empty());
+  }
+}
+
+TEST(CpuElementwise, MatchesTheReferenceOnEveryPairOfSpecialValues) {
+  for (const Case& c : all_cases()) {
+    std::vector<NDArray> inputs;
+    for (int i = 0; i < c.arity(); ++i) {
+      const NDArray numbers = special_values(c.input_dtype(i));
+      inputs.push_back(i % 2 == 0 ? numbers : expand_dims(numbers, 1));
+    }
+    const NDArray expected = c.expected(inputs);
+    for_each_simd_target(
+        [&] { EXPECT_TRUE(agree(c.run(inputs), expected, c.tolerance())) << c.name() << to_string(c.attrs); });
+  }
+}
+
+TEST(CpuElementwise, GivesEveryOpTheSameBitsInEveryLayout) {
+  for_each_simd_target([] {
+    for (const Case& c : all_cases()) {
+      expect_same_in_every_layout(c, {3, 67});
+      expect_same_when_broadcast(c, {3, 67});
+    }
+  });
+}
+
+TEST(CpuElementwise, TakesEmptyAndRankZeroOperands) {
+  for (const Case& c : all_cases()) {
+    for (const Shape& shape : {Shape{}, Shape{0}, Shape{3, 0}}) expect_same_in_every_layout(c, shape);
+  }
+}
+
+TEST(CpuElementwise, CoversShapesAroundTheEdgesOfVectorsAndTiles) {
+  const std::vector<Shape> shapes{{1},     {16},     {17},      {2049},    {15, 17},    {16, 64},    {33, 63},
+                                  {701, 3}, {3, 701}, {129, 131}, {2, 2050}, {530, 2, 2}, {5, 18, 19}, {2, 3, 4, 5}};
+  for_each_simd_target([&] {
+    for (const Case& c : driver_cases()) {
+      for (const Shape& shape : shapes) {
+        expect_same_in_every_layout(c, shape);
+        expect_same_when_broadcast(c, shape);
+      }
+    }
+  });
+}
+
+TEST(CpuElementwise, GivesTheSameBitsOnThreads) {
+  with_threads(3, [] {
+    for (const Shape& shape : {Shape{389, 512}, Shape{66001, 3}}) {
+      for (const Case& c : {driver_cases()[0], Case{{find_op("exp"), DType::float64}, {}}}) {
+        expect_same_in_every_layout(c, shape);
+        expect_same_when_broadcast(c, shape);
+      }
+    }
+  });
+}
+
+TEST(CpuElementwise, WritesNothingBetweenTheElementsOfAView) {
+  for_each_simd_target([] {
+    for (const std::int64_t columns : {3, 17, 70}) {
+      const NDArray whole = zeros({21, columns + 2}), inner = whole(range(1, -1), range(1, -1));
+      inner.assign(transpose(ones({columns, 19})));
+      inner += ones({columns});
+      const std::vector<double> found = values(whole);
+      EXPECT_EQ(std::count(found.begin(), found.end(), 2), inner.size());
+      EXPECT_EQ(std::count(found.begin(), found.end(), 0), whole.size() - inner.size());
+    }
+  });
+}
+
+TEST(CpuElementwise, TouchesNothingPastTheEndOfAnArray) {
+  for_each_simd_target([] {
+    for (std::int64_t size = 1; size <= 18; ++size) {
+      const FencedBuffer<float> numbers(5 * size);
+      const FencedBuffer<bool> flags(5 * size);
+      const NDArray x = borrow(numbers.begin(), {5, size}), mask = borrow(flags.begin(), {5, size});
+      x += ones({size});
+      find_op("equal").run_into({mask}, {x, x});
+      EXPECT_TRUE(agree(where(mask, x, 0), ones({5, size})));
+      EXPECT_TRUE(agree(transpose(x).copy(), ones({size, 5})));
+      EXPECT_TRUE(agree(flip(x, 1).copy(), ones({5, size})));
+    }
+  });
+}
+
+TEST(SimdRuns, AreFoundByOpAndDtypeAndCanBeChained) {
+  using detail::cpu::find_run;
+  const float a[] = {1, 2, 3}, two = 2, five = 5;
+  float doubled[3];
+  bool below[3];
+  find_run("multiply", DType::float32, DType::float32)->function(doubled, a, &two, nullptr, 0b10, 3);
+  find_run("less", DType::float32, DType::boolean)->function(below, doubled, &five, nullptr, 0b10, 3);
+  EXPECT_THAT(below, testing::ElementsAre(true, true, false));
+  EXPECT_NE(find_run("astype", DType::uint8, DType::float32), nullptr);
+  EXPECT_EQ(find_run("atan2", DType::float32, DType::float32), nullptr);
+}
+
+}  // namespace
+}  // namespace ndtape::test

@@ -1,0 +1,61 @@
+#include <utility>
+
+#include "kernels/backends.hpp"
+#include "ndtape/ops/products.hpp"
+#include "support/simd_targets.hpp"
+
+namespace ndtape::test {
+namespace {
+
+void expect_as_reference(const NDArray& a, const NDArray& b) {
+  SCOPED_TRACE(fmt::format("{} by {} of {}", a.shape(), b.shape(), a.dtype()));
+  const NDArray expected = on_reference([&] { return matmul(a, b); });
+  // The terms reach 16.
+  const Tolerance tolerance{4, 16.0 * static_cast<double>(a.shape()[-1]), false};
+  EXPECT_TRUE(agree(matmul(a, b), expected, tolerance));
+  for (const auto& [name, view] : layouts_of(a)) EXPECT_TRUE(agree(matmul(view, b), expected, tolerance)) << name;
+  for (const auto& [name, view] : layouts_of(b)) EXPECT_TRUE(agree(matmul(a, view), expected, tolerance)) << name;
+}
+
+void expect_as_reference(const std::vector<std::pair<Shape, Shape>>& shapes) {
+  for (const TunedKernel& kernel : tuned_kernels(Family::product)) {
+    for (const auto& [a, b] : shapes) expect_as_reference(noise(a, kernel.dtype, 1), noise(b, kernel.dtype, 2));
+  }
+}
+
+TEST(CpuMatmul, MatchesTheReferenceOnVectorsMatricesAndBatches) {
+  for_each_simd_target([] {
+    expect_as_reference({{{4, 4}, {4, 4}},
+                         {{7, 33}, {33, 18}},
+                         {{19}, {19}},
+                         {{19}, {19, 5}},
+                         {{5, 19}, {19}},
+                         {{3, 5, 7}, {7, 4}},
+                         {{3, 1, 7}, {7, 4}},
+                         {{2, 3, 5, 7}, {7}},
+                         {{5, 7}, {3, 7, 4}},
+                         {{7}, {3, 7, 4}},
+                         {{2, 3, 5, 7}, {2, 1, 7, 4}},
+                         {{2, 1, 5, 7}, {3, 7, 4}}});
+  });
+}
+
+TEST(CpuMatmul, GivesZerosForNoTermsAndNothingForNoRows) {
+  expect_as_reference({{{3, 0}, {0, 4}}, {{2, 3, 0}, {2, 0, 4}}, {{0}, {0}}, {{0, 3}, {3, 4}}, {{0, 2, 3}, {3, 4}}});
+}
+
+TEST(CpuMatmul, ReadsBroadcastViews) {
+  const NDArray row = noise({6}, DType::float32, 1), matrix = noise({6, 5}, DType::float32, 2);
+  expect_as_reference(broadcast_to(row, {3, 4, 6}), matrix);
+  expect_as_reference(broadcast_to(transpose(matrix), {3, 5, 6}), broadcast_to(matrix, {3, 6, 5}));
+}
+
+TEST(CpuMatmul, SharesBatchesAndLargeProductsBetweenThreads) {
+  with_threads(3, [] {
+    expect_as_reference(noise({3001, 8, 8}, DType::float32, 1), noise({3001, 8, 5}, DType::float32, 2));
+    expect_as_reference(noise({2, 110, 100}, DType::float64, 1), noise({2, 100, 101}, DType::float64, 2));
+  });
+}
+
+}  // namespace
+}  // namespace ndtape::test
