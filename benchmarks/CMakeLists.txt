@@ -1,0 +1,5 @@
+find_package(benchmark REQUIRED)
+
+add_executable(kernels_benchmark kernels_benchmark.cpp)
+target_link_libraries(kernels_benchmark PRIVATE ndtape::ndtape benchmark::benchmark)
+ndtape_enable_warnings(kernels_benchmark)
