@@ -81,6 +81,9 @@ NDArray run_view(const OpDef& op, const NDArray& x, const void* params) {
 [[gnu::noinline]] NDArray run_any(const OpDef& op, Operands operands, const void* params) {
   for (const Operand& operand : operands) {
     if (!Internals::is_destination(operand)) continue;
+    if (std::count_if(operands.begin(), operands.end(), Internals::is_destination) > 1) {
+      refuse("only one argument can be in_place()");
+    }
     dispatch_into(op, {operand.array(), 1}, operands, params);
     return *operand.array();
   }
