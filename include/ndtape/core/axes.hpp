@@ -21,7 +21,7 @@ class Axes {
   Axes(All) : all_(true) {}
   template <class T>
     requires std::is_integral_v<T> && (!std::is_same_v<T, bool>)
-  Axes(T axis) : list_{static_cast<std::int64_t>(axis)} {}
+  Axes(T axis) : list_{detail::clamped(axis)} {}
   Axes(std::initializer_list<std::int64_t> axes) : list_(axes) {}
   template <class Range>
     requires std::is_integral_v<typename Range::value_type>

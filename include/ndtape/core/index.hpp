@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <span>
 #include <type_traits>
@@ -57,7 +56,7 @@ class Index {
  public:
   template <class T>
     requires std::is_integral_v<T> && (!std::is_same_v<T, bool>)
-  Index(T position) : item_{.kind = Kind::integer, .range = {clamped(position), none}} {}
+  Index(T position) : item_{.kind = Kind::integer, .range = {detail::clamped(position), none}} {}
   Index(const Range& range) : item_{.range = range} {}
   Index(All) {}
   Index(NewAxis) : item_{.kind = Kind::new_axis} {}
@@ -68,12 +67,6 @@ class Index {
 
  private:
   using Kind = detail::IndexItem::Kind;
-
-  // A huge unsigned index must not come back in range as a negative one.
-  template <class T> static std::int64_t clamped(T position) {
-    const auto value = static_cast<std::int64_t>(position);  // NOLINT(bugprone-signed-char-misuse)
-    return std::is_unsigned_v<T> && value < 0 ? std::numeric_limits<std::int64_t>::max() : value;
-  }
 
   detail::IndexItem item_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -77,7 +78,7 @@ class NDArray {
   template <detail::Element T, class... I>
     requires(std::is_integral_v<I> && ...)
   T at(I... indices) const {
-    return at<T>(Ints{static_cast<std::int64_t>(indices)...});
+    return at<T>(Ints{detail::clamped(indices)...});
   }
   template <detail::Element T> T at(const Ints& indices) const {
     return element(indices, dtype_of<T>).template to<T>();
@@ -129,6 +130,9 @@ class NDArray {
 
 /// Whether two arrays are views of the same storage.
 bool shares_storage(const NDArray& a, const NDArray& b);
+
+/// Writes `to_string(x)`. It is declared here so that GoogleTest prints arrays the same way in every file.
+std::ostream& operator<<(std::ostream& stream, const NDArray& x);
 
 namespace detail {
 

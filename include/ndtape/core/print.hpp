@@ -1,6 +1,5 @@
 #pragma once
 
-#include <iosfwd>
 #include <string>
 
 #include <fmt/core.h>
@@ -24,7 +23,6 @@ std::string format_array(const NDArray& x, NumberStyle style);
 
 /// The elements as NumPy's `str` lays them out. An array of more than 1000 shows only its edges.
 std::string to_string(const NDArray& x);
-std::ostream& operator<<(std::ostream& stream, const NDArray& x);
 
 }  // namespace ndtape
 

@@ -13,6 +13,16 @@ namespace ndtape {
 /// The most axes that an array can have.
 inline constexpr int max_rank = 64;
 
+namespace detail {
+
+/// An index, size or axis of any integer type. A huge unsigned one must not come back in range as a negative one.
+template <class T> constexpr std::int64_t clamped(T integer) noexcept {
+  const auto value = static_cast<std::int64_t>(integer);  // NOLINT(bugprone-signed-char-misuse)
+  return std::is_unsigned_v<T> && value < 0 ? INT64_MAX : value;
+}
+
+}  // namespace detail
+
 /// One 64-bit integer per axis. Up to six of them need no allocation.
 class Shape {
  public:
@@ -28,7 +38,7 @@ class Shape {
   template <class Range>
     requires std::is_integral_v<typename Range::value_type> && (sizeof(typename Range::value_type) > 1)
   Shape(const Range& sizes) {
-    for (const auto size : sizes) push_back(static_cast<std::int64_t>(size));
+    for (const auto size : sizes) push_back(detail::clamped(size));
   }
 
   Shape(const Shape& other) : sizes_(other.sizes_), rank_(other.rank_) {
