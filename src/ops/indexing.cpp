@@ -26,6 +26,8 @@ struct Plan {
   std::vector<NDArray> arrays;
   /// For each array, its axis in the view that `basic` gives.
   Ints axes;
+  /// For each array, its axis in the array that is indexed; -1 where it comes from a mask, and so is in range.
+  Ints source_axes;
   /// Whether other indices stand between the arrays and integers, which sends their axes to the front.
   bool separated = false;
 };
@@ -40,6 +42,7 @@ void add_mask(Plan& plan, const NDArray& mask, const Shape& shape, int source_ax
     plan.basic.push_back(mask.rank() == 0 ? Index(newaxis) : Index(all()));
     plan.arrays.push_back(positions(all(), axis));
     plan.axes.push_back(view_axis + axis);
+    plan.source_axes.push_back(-1);
   }
 }
 
@@ -65,6 +68,7 @@ Plan make_plan(const NDArray& x, const std::vector<Index>& indices) {
       plan.basic.emplace_back(all());
       plan.arrays.push_back(*item.array);
       plan.axes.push_back(view_axis);
+      plan.source_axes.push_back(source_axis);
     } else {
       plan.basic.push_back(index);
     }
@@ -79,6 +83,32 @@ Plan make_plan(const NDArray& x, const std::vector<Index>& indices) {
   }
   plan.separated = runs > 1;
   return plan;
+}
+
+/// Refuses an index that is out of range, with its axis as the caller counts them.
+void check_indices(const Plan& plan, const Shape& shape) {
+  // As in NumPy, an empty index array excuses the others, but not one of rank 0, which counts as an integer.
+  const bool excused = std::ranges::any_of(plan.arrays, [](const NDArray& indices) { return indices.size() == 0; });
+  for (int i = 0; i < plan.source_axes.rank(); ++i) {
+    const int axis = static_cast<int>(plan.source_axes[i]);
+    const NDArray& indices = plan.arrays[static_cast<std::size_t>(i)];
+    if (axis < 0 || (excused && indices.rank() > 0)) continue;
+    const NDArray line = broadcast_to(zeros({}, DType::boolean), detail::joined(Shape::filled(axis, 1), {shape[axis]}));
+    take(line, flatten(indices), axis);
+  }
+}
+
+NDArray take_checked(const NDArray& view, int axis, const Plan& plan, const Shape& shape) {
+  try {
+    NDArray values = detail::ops::take_at(view, plan.arrays, {axis});
+    // No kernel runs for an empty result, so none has seen the indices.
+    if (values.size() == 0) check_indices(plan, shape);
+    return values;
+  } catch (const Error&) {
+    // That error counts the view's axes.
+    check_indices(plan, shape);
+    throw;
+  }
 }
 
 }  // namespace
@@ -116,7 +146,7 @@ Selection NDArray::operator()(const std::vector<Index>& indices) const {
       }
       view = permute(view, order);
     }
-    NDArray values = detail::ops::take_at(view, plan.arrays, {axis});
+    NDArray values = take_checked(view, axis, plan, shape());
     return {std::move(values), std::move(view), std::move(plan.arrays), axis};
   });
 }

@@ -119,7 +119,9 @@ struct Linspace : Creation {
     return p.dtype.value_or(is_inexact(given) ? given : DType::float64);
   }
   static Shape shape(Inputs, const Params& p) {
-    for (const Scalar& end : {p.start, p.stop}) require_storable(end, compute_type({}, p));
+    const DType dtype = compute_type({}, p);
+    require_storable(p.start, dtype);
+    if (p.endpoint || is_complex(p.stop.dtype())) require_storable(p.stop, dtype);
     if (p.count < 0) refuse("the count {} is negative", p.count);
     return {p.count};
   }

@@ -69,7 +69,8 @@ inline NDArray logical_xor(Operand a, Operand b) {
 
 /// Whether each element is zero.
 inline NDArray logical_not(Operand x) { return detail::apply<detail::ops::LogicalNot>(std::move(x)); }
-inline NDArray operator!(Operand x) { return logical_not(std::move(x)); }
+// Not an Operand, which would be no better a match than the built-in `!` on the array's truth.
+inline NDArray operator!(const NDArray& x) { return logical_not(x); }
 
 /// The bits set in both. On masks, "and".
 inline NDArray bitwise_and(Operand a, Operand b) {
