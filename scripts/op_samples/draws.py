@@ -56,7 +56,8 @@ def normal(state: Array, shape: list[int], mean: float = 0, stddev: float = 1, d
     """Box and Muller's transform: a pair of fractions gives two real numbers, or one complex one."""
     stream = fractions(state, 53 if dtype in ("float64", "complex128") else 32)
     points = (
-        stddev * math.sqrt(-2 * math.log(1 - u)) * np.exp(2j * math.pi * float(v)) for u, v in zip(stream, stream)
+        stddev * math.sqrt(-2 * math.log(1 - u)) * np.exp(2j * math.pi * float(v))
+        for u, v in zip(stream, stream, strict=True)
     )
     if dtype.startswith("complex"):
         return filled((mean + z / math.sqrt(2) for z in points), shape, dtype)
@@ -74,7 +75,7 @@ def bernoulli(state: Array, shape: list[int], probability: float = 0.5, dtype: s
 def permutation(state: Array, count: int) -> Array:
     """Fisher and Yates's shuffle, from the front."""
     order = list(range(count))
-    for i, u in zip(range(count), fractions(state, 128)):
+    for i, u in enumerate(islice(fractions(state, 128), count)):
         j = int(u * (i + 1))
         order[i], order[j] = order[j], order[i]
     return ints(order)

@@ -7,13 +7,13 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 Function = Callable[..., Any]
 Interval = tuple[float, float]
 
@@ -164,7 +164,7 @@ def gradients_of(
         np.testing.assert_allclose(result.numpy(force=True), output, rtol=1e-10, atol=1e-13, strict=True)
         if result.requires_grad:
             result.backward(torch.tensor(weight), retain_graph=True)
-    gradients = [np.zeros_like(x) if t.grad is None else t.grad.numpy(force=True) for x, t in zip(inputs, tensors)]
+    gradients = [(torch.zeros_like(x) if x.grad is None else x.grad).numpy(force=True) for x in tensors]
     return {
         "upstream": [encode_array(weight) for weight in upstream],
         "gradients": [encode_array(gradient) if is_inexact(gradient) else None for gradient in gradients],
