@@ -45,7 +45,8 @@ template <class To, class From> HWY_INLINE To converted(From x) {
     using Limits = std::numeric_limits<To>;
     using Bits = hwy::MakeUnsigned<From>;
     const bool high = x >= static_cast<From>(Limits::max()), low = x <= static_cast<From>(Limits::min());
-    const bool within = (x < static_cast<From>(Limits::max())) & (x > static_cast<From>(Limits::min()));
+    const bool below = x<static_cast<From>(Limits::max()), above = x> static_cast<From>(Limits::min());
+    const bool within = below & above;
     const auto safe = std::bit_cast<From>(std::bit_cast<Bits>(x) & (within ? ~Bits{0} : 0));
     return static_cast<To>(static_cast<To>(safe) | (high ? Limits::max() : 0) | (low ? Limits::min() : 0));
   } else {

@@ -27,11 +27,12 @@ template <class T> bool is_finite(T x) { return std::abs(x) <= std::numeric_limi
 template <class T> bool all_in_range(const PerGroup<T>& totals, int64_t groups, T least) {
   // A count, unlike an early return, lets the compiler use vectors.
   int outside = 0;
-  for (int64_t g = 0; g < groups; ++g) outside += (totals[g] >= least) & is_finite(totals[g]) ? 0 : 1;
+  for (int64_t g = 0; g < groups; ++g) outside += (totals[g] < least ? 1 : 0) + (is_finite(totals[g]) ? 0 : 1);
   return outside == 0;
 }
 
-template <class T> void reduce(const KernelCall& call, const Axes& axes, Reading reading, FunctionRef<void(Panel<T>&)> f) {
+template <class T>
+void reduce(const KernelCall& call, const Axes& axes, Reading reading, FunctionRef<void(Panel<T>&)> f) {
   const RawArray& input = call.input(0);
   if (input.size == 0) return call_of(call).op.kernel(Backend::reference, input.dtype)(call);
   for_each_panel<T>(input, call.output(), axes, reading, f);
