@@ -37,7 +37,7 @@ TEST_F(Threads, TheFirstExceptionReachesTheCallerAndThePoolLivesOn) {
 }
 
 TEST_F(Threads, ManyMayReadTheSameArrays) {
-  constexpr std::int64_t count = 301 * 499;
+  constexpr std::int64_t count = std::int64_t{301} * 499;
   const NDArray x = transpose(counting({301, 499}));
   std::vector<double> totals(4);
   {

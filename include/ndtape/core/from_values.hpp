@@ -14,8 +14,6 @@
 namespace ndtape {
 namespace detail {
 
-template <class T> using List = std::initializer_list<T>;
-
 /// Refuses a shape that does not have `count` elements.
 NDArray from_values(const void* values, std::size_t count, const Shape& shape, DType given, std::optional<DType> dtype);
 
@@ -28,7 +26,7 @@ template <class T> struct Literal {
   using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 
   void add(const T& value, int) { values.push_back(value); }
-  template <class Row> void add(List<Row> rows, int axis) {
+  template <class Row> void add(std::initializer_list<Row> rows, int axis) {
     const auto size = static_cast<std::int64_t>(rows.size());
     if (axis == shape.rank()) shape.push_back(size);
     if (shape[axis] != size) fail("array", "the rows along axis {} have lengths {} and {}", axis, shape[axis], size);
@@ -39,7 +37,7 @@ template <class T> struct Literal {
   Shape shape;
 };
 
-template <class T, class Row> NDArray from_literal(List<Row> rows, std::optional<DType> dtype) {
+template <class T, class Row> NDArray from_literal(std::initializer_list<Row> rows, std::optional<DType> dtype) {
   Literal<T> literal;
   literal.add(rows, 0);
   return from_values(literal.values.data(), literal.values.size(), literal.shape, dtype_of<T>, dtype);
@@ -62,26 +60,31 @@ NDArray borrow_with(T* data, const Shape& shape, const Strides* strides, Deleter
 /// An array of rank 0, by default in the value's own type.
 NDArray scalar(const Scalar& value, std::optional<DType> dtype = std::nullopt);
 
+// Clang 16 deduces nothing from braces through an alias of std::initializer_list, so each is spelled out.
+
 /// An array from a literal of up to five levels, such as `{{1.0, 2.0}, {3.0, 4.0}}`, by default in the values' type.
-template <detail::Element T> NDArray array(detail::List<T> values, std::optional<DType> dtype = std::nullopt) {
+template <detail::Element T> NDArray array(std::initializer_list<T> values, std::optional<DType> dtype = std::nullopt) {
   return detail::from_literal<T>(values, dtype);
 }
 template <detail::Element T>
-NDArray array(detail::List<detail::List<T>> values, std::optional<DType> dtype = std::nullopt) {
+NDArray array(std::initializer_list<std::initializer_list<T>> values, std::optional<DType> dtype = std::nullopt) {
   return detail::from_literal<T>(values, dtype);
 }
 template <detail::Element T>
-NDArray array(detail::List<detail::List<detail::List<T>>> values, std::optional<DType> dtype = std::nullopt) {
-  return detail::from_literal<T>(values, dtype);
-}
-template <detail::Element T>
-NDArray array(detail::List<detail::List<detail::List<detail::List<T>>>> values,
+NDArray array(std::initializer_list<std::initializer_list<std::initializer_list<T>>> values,
               std::optional<DType> dtype = std::nullopt) {
   return detail::from_literal<T>(values, dtype);
 }
 template <detail::Element T>
-NDArray array(detail::List<detail::List<detail::List<detail::List<detail::List<T>>>>> values,
+NDArray array(std::initializer_list<std::initializer_list<std::initializer_list<std::initializer_list<T>>>> values,
               std::optional<DType> dtype = std::nullopt) {
+  return detail::from_literal<T>(values, dtype);
+}
+template <detail::Element T>
+NDArray array(
+    std::initializer_list<std::initializer_list<std::initializer_list<std::initializer_list<std::initializer_list<T>>>>>
+        values,
+    std::optional<DType> dtype = std::nullopt) {
   return detail::from_literal<T>(values, dtype);
 }
 

@@ -18,7 +18,7 @@ template <class To, class From> To convert(From value) {
     return convert<To>(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, bool>) {
     return value != From{};
-  } else if constexpr (ComplexNumber<From> && ComplexNumber<To>) {
+  } else if constexpr (ComplexNumber<From> && ComplexNumber<To>) {  // NOLINT(bugprone-branch-clone)
     return static_cast<To>(value);
   } else if constexpr (ComplexNumber<From>) {
     return convert<To>(value.real());
