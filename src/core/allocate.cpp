@@ -7,6 +7,7 @@
 
 #include "core/visit_dtype.hpp"
 #include "ndtape/core/from_values.hpp"
+#include "runtime/guarded_memory.hpp"
 
 namespace ndtape {
 namespace detail {
@@ -65,7 +66,8 @@ NDArray allocate(const Shape& shape, DType dtype) {
   if (stride > max_elements) refuse_shape(shape);
   view.size = empty ? 0 : stride;
   view.dtype = dtype;
-  Storage* memory = allocate_storage(static_cast<std::size_t>(view.size * item_size(dtype)));
+  const auto bytes = static_cast<std::size_t>(view.size * item_size(dtype));
+  Storage* memory = guarded_memory == nullptr ? allocate_storage(bytes) : guarded_memory->allocate(bytes, dtype);
   view.base = memory->data;
   Internals::storage(array) = StorageRef(memory);
   return array;

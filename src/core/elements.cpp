@@ -4,11 +4,19 @@
 #include "kernels/copy.hpp"
 #include "ndtape/core/ndarray.hpp"
 #include "runtime/observer.hpp"
+#include "runtime/substitution.hpp"
 
 namespace ndtape {
 namespace {
 
 using detail::fail;
+
+/// The array that stands in for `x` during a gradient check; undefined where there is none.
+NDArray stand_in_for(const NDArray& x) {
+  if (detail::substitution == nullptr) return {};
+  NDArray other = detail::substituted(x);
+  return shares_storage(other, x) ? NDArray() : std::move(other);
+}
 
 void announce_read(std::string_view caller, const NDArray& x, DType wanted) {
   detail::require_defined(caller, x);
@@ -31,12 +39,14 @@ void detail::require_defined(std::string_view caller, const NDArray& x, std::str
 }
 
 Scalar NDArray::only_element(std::string_view caller, DType wanted) const {
+  if (const NDArray other = stand_in_for(*this); other.defined()) return other.only_element(caller, wanted);
   announce_read(caller, *this, wanted);
   if (size() != 1) fail(caller, "an array of shape {} has {} elements, not one; reduce it first", shape(), size());
   return read(raw_, 0);
 }
 
 Scalar NDArray::element(const Ints& indices, DType wanted) const {
+  if (const NDArray other = stand_in_for(*this); other.defined()) return other.element(indices, wanted);
   announce_read("at", *this, wanted);
   if (indices.rank() != rank()) fail("at", "the indices {} are not one for each axis of {}", indices, shape());
   std::int64_t offset = 0;
@@ -50,11 +60,13 @@ Scalar NDArray::element(const Ints& indices, DType wanted) const {
 }
 
 void NDArray::copy_elements(void* destination, DType wanted) const {
+  if (const NDArray other = stand_in_for(*this); other.defined()) return other.copy_elements(destination, wanted);
   announce_read("to_vector", *this, wanted);
   detail::convert_elements({{shape(), detail::contiguous_strides(shape())}, destination, size(), wanted}, raw_);
 }
 
-void NDArray::open(std::string_view caller, DType wanted, int wanted_rank, bool writable) const {
+void* NDArray::open(std::string_view caller, DType wanted, int wanted_rank, bool writable) const {
+  if (const NDArray other = stand_in_for(*this); other.defined()) return other.open(caller, wanted, wanted_rank, writable);
   detail::require_defined(caller, *this);
   if (wanted != dtype()) fail(caller, "the array is {}, not {}; astype() converts", dtype(), wanted);
   if (wanted_rank == contiguous_rank && !is_contiguous()) {
@@ -69,6 +81,7 @@ void NDArray::open(std::string_view caller, DType wanted, int wanted_rank, bool 
   }
   announce_read(caller, *this, wanted);
   if (writable) detail::announce_write(*this, true);
+  return raw_.bytes();
 }
 
 bool shares_storage(const NDArray& a, const NDArray& b) {

@@ -58,6 +58,12 @@ std::int64_t element_count(const Shape& shape) {
   return empty ? 0 : unknown ? unknown_size : count;
 }
 
+Ints unravel(std::int64_t position, const Shape& shape) {
+  Ints index = shape;
+  for (int axis = shape.rank() - 1; axis >= 0; position /= shape[axis--]) index[axis] = position % shape[axis];
+  return index;
+}
+
 Shape sub_shape(const Shape& shape, int begin, int end) {
   Shape part;
   for (int axis = begin; axis < end; ++axis) part.push_back(shape[axis]);

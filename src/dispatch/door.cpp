@@ -4,6 +4,7 @@
 
 #include "dispatch/promotion.hpp"
 #include "dispatch/running.hpp"
+#include "runtime/substitution.hpp"
 
 namespace ndtape {
 namespace detail {
@@ -130,8 +131,9 @@ NDArray run_one(const OpDef& op, Operands operands, const void* params) {
   return run_into_new(op, kernel, inputs, params, shape, dtype);
 }
 
-std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const void* params) {
-  const Attrs& attrs = *static_cast<const Attrs*>(params);
+std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const Attrs& given) {
+  const Attrs attrs = op.custom->with_defaults(given);
+  const void* params = &attrs;
   if (const Kernel kernel = inputs.size() > 0 ? op.kernel(current_backend, inputs[0].dtype()) : nullptr) {
     std::vector<NDArray> outputs;
     for (const ArraySpec& spec : op.custom->infer(inputs, attrs)) outputs.push_back(allocate(spec.shape, spec.dtype));
@@ -151,7 +153,7 @@ std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const void* para
 std::vector<NDArray> run_several(const OpDef& op, Operands operands, const void* params) {
   const Promoted promoted(op, operands, params);
   const Inputs inputs = promoted.inputs();
-  if (op.form == Form::custom) return run_custom(op, inputs, params);
+  if (op.form == Form::custom) return run_custom(op, inputs, *static_cast<const Attrs*>(params));
   const std::vector<Shape> shapes = op.shapes(inputs, params);
   std::vector<NDArray> outputs;
   if (op.form == Form::composite) {
@@ -188,12 +190,18 @@ std::vector<Shape> output_shapes(const OpDef& op, Inputs inputs, const void* par
 }
 
 NDArray dispatch(const OpDef& op, Operands operands, const void* params) {
-  return as_op(op, [&] { return run_one(op, operands, params); });
+  return as_op(op, [&] {
+    if (substitution != nullptr) [[unlikely]] return run_any(op, SubstitutedOperands(operands), params);
+    return run_one(op, operands, params);
+  });
 }
 
 std::vector<NDArray> dispatch_all(const OpDef& op, Operands operands, const void* params) {
   if (op.shapes == nullptr && op.form != Form::custom) return {dispatch(op, operands, params)};
-  return as_op(op, [&] { return run_several(op, operands, params); });
+  return as_op(op, [&] {
+    if (substitution != nullptr) [[unlikely]] return run_several(op, SubstitutedOperands(operands), params);
+    return run_several(op, operands, params);
+  });
 }
 
 std::vector<Operand> operands_of(std::span<const NDArray> arrays, std::initializer_list<Operand> leading) {

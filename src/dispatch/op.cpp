@@ -65,7 +65,7 @@ std::vector<ArraySpec> Op::infer(const std::vector<ArraySpec>& inputs, const Att
       pointers.push_back(&array);
     }
     const Inputs promoted(pointers.data(), static_cast<int>(pointers.size()));
-    if (op.form == OpDef::Form::custom) return op.custom->infer(promoted, attrs);
+    if (op.form == OpDef::Form::custom) return op.custom->infer(promoted, op.custom->with_defaults(attrs));
     std::vector<ArraySpec> specs;
     for (Shape& shape : infer_shapes(op, promoted, params.get())) {
       specs.emplace_back(std::move(shape), op.result(common, params.get(), static_cast<int>(specs.size())));

@@ -11,6 +11,9 @@
 
 namespace ndtape::detail {
 
+/// In the error for differentiating a custom backward that cannot be.
+inline constexpr std::string_view no_higher_derivative = "it has no higher derivative";
+
 /// The part of a custom op that the door needs.
 class CustomBody {
  public:
@@ -21,9 +24,11 @@ class CustomBody {
   };
 
   virtual ~CustomBody() = default;
-  /// Whether the op declares that it takes this dtype.
-  virtual bool accepts(DType dtype) const = 0;
+  /// Whether the dtype is among those that the op was made with.
+  virtual bool lists(DType dtype) const = 0;
   virtual bool has_shape_rule() const = 0;
+  /// Refuses a name that the op does not declare.
+  virtual Attrs with_defaults(const Attrs& given) const = 0;
   virtual std::vector<ArraySpec> infer(Inputs inputs, const Attrs& attrs) const = 0;
   virtual Result run(Inputs inputs, const Attrs& attrs) const = 0;
 };

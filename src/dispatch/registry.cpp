@@ -36,11 +36,15 @@ struct Registry {
   std::mutex mutex;
 };
 
+// Never destroyed, so that ops can still run in the destructors of static objects.
+Registry& registry() {
+  static Registry& only = *new Registry;
+  return only;
+}
+
 template <class F> decltype(auto) with_table(const F& f) {
-  // Never destroyed, so that ops can still run in the destructors of static objects.
-  static Registry& registry = *new Registry;
-  const std::lock_guard lock(registry.mutex);
-  return f(registry.table);
+  const std::lock_guard lock(registry().mutex);
+  return f(registry().table);
 }
 
 const Op& find(std::string_view caller, std::string_view name) {

@@ -2,6 +2,7 @@
 
 #include "dispatch/promotion.hpp"
 #include "dispatch/running.hpp"
+#include "runtime/substitution.hpp"
 
 namespace ndtape::detail {
 namespace {
@@ -85,9 +86,7 @@ NDArray without_spare_axes(const NDArray& source, int rank) {
                             sub_shape(source.strides(), spare, source.rank()), raw(source).offset});
 }
 
-}  // namespace
-
-void assign(const NDArray& target, const Operand& operand) {
+void copy_over(const NDArray& target, const Operand& operand) {
   static const OpDef& copy = builtin_op("copy");
   check_writable(target);
   if (operand.array() != nullptr && !operand.array()->defined()) refuse("the array to copy from is undefined");
@@ -114,8 +113,7 @@ void assign(const NDArray& target, const Operand& operand) {
   write(copy, kernel, target, {inputs, 1}, &OwnedParams::nothing);
 }
 
-void dispatch_into(const OpDef& op, std::span<const NDArray> outputs, Operands operands, const void* params) {
-  as_op(op, [&] {
+void run_into(const OpDef& op, std::span<const NDArray> outputs, Operands operands, const void* params) {
     for (const NDArray& target : outputs) check_writable(target);
     if (outputs.size() == 1 && try_direct(op, outputs[0], operands, params)) return;
 
@@ -128,7 +126,22 @@ void dispatch_into(const OpDef& op, std::span<const NDArray> outputs, Operands o
       // A view of an input would change when an earlier output is written over that input.
       if (results.size() > 1 && !owns_alone(results[i])) results[i] = results[i].copy();
     }
-    for (std::size_t i = 0; i < results.size(); ++i) assign(outputs[i], results[i]);
+    for (std::size_t i = 0; i < results.size(); ++i) copy_over(outputs[i], results[i]);
+}
+
+}  // namespace
+
+void assign(const NDArray& target, const Operand& source) {
+  if (substitution == nullptr) return copy_over(target, source);
+  copy_over(substituted(target), Operands(SubstitutedOperands({&source, 1}))[0]);
+}
+
+void dispatch_into(const OpDef& op, std::span<const NDArray> outputs, Operands operands, const void* params) {
+  as_op(op, [&] {
+    if (substitution == nullptr) return run_into(op, outputs, operands, params);
+    std::vector<NDArray> targets;
+    for (const NDArray& output : outputs) targets.push_back(substituted(output));
+    run_into(op, targets, SubstitutedOperands(operands), params);
   });
 }
 

@@ -12,6 +12,7 @@
 #include "ndtape/core/error.hpp"
 #include "ndtape/core/memory.hpp"
 #include "ndtape/core/storage.hpp"
+#include "runtime/pool.hpp"
 
 namespace ndtape {
 namespace detail {
@@ -194,6 +195,10 @@ void destroy_storage(Storage* storage) noexcept {
   cache.room -= capacity_of(size_class);
   push(cache.lists[size_class], storage);
 }
+
+void* pool_allocate(std::size_t bytes) { return allocate_storage(bytes)->data; }
+
+void pool_free(void* data) noexcept { destroy_storage(reinterpret_cast<Storage*>(static_cast<char*>(data) - header_bytes)); }
 
 }  // namespace detail
 

@@ -24,8 +24,8 @@ void Observer::attach() noexcept {
 void Observer::detach() noexcept {
   if (!attached()) return;
   Observer** link = &observers.first;
-  while (*link != this) link = &(*link)->next_;
-  *link = next_;
+  while (*link != nullptr && *link != this) link = &(*link)->next_;
+  if (*link == this) *link = next_;
   serial_ = 0;
   recount();
 }

@@ -30,7 +30,7 @@ template <class T, int Rank> class Accessor {
  private:
   friend class NDArray;
 
-  Accessor(detail::StorageRef storage, const RawArray& raw) : storage_(std::move(storage)), data_(raw.data<T>()) {
+  Accessor(detail::StorageRef storage, T* data, const RawArray& raw) : storage_(std::move(storage)), data_(data) {
     for (int axis = 0; axis < Rank; ++axis) {
       sizes_[axis] = raw.shape[axis];
       strides_[axis] = raw.strides[axis];

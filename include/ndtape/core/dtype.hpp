@@ -33,6 +33,7 @@ enum class DType : std::uint8_t {
 namespace detail {
 
 inline constexpr int dtype_count = 15;
+inline constexpr std::uint8_t item_sizes[dtype_count] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
 
 /// The kinds of dtype, from lowest to highest, as bits so that an op can accept a set of them.
 enum Kinds : std::uint8_t {
@@ -107,10 +108,7 @@ constexpr bool is_floating(DType dtype) { return detail::kind_of(dtype) == detai
 constexpr bool is_complex(DType dtype) { return detail::kind_of(dtype) == detail::complexes; }
 
 /// The bytes in one element.
-constexpr std::int64_t item_size(DType dtype) {
-  constexpr std::uint8_t sizes[detail::dtype_count] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
-  return sizes[static_cast<int>(dtype)];
-}
+constexpr std::int64_t item_size(DType dtype) { return detail::item_sizes[static_cast<int>(dtype)]; }
 
 /// The dtype in which arrays of these two dtypes are combined.
 DType promote_types(DType a, DType b);

@@ -99,20 +99,17 @@ class NDArray {
   /// The elements of a C-contiguous array of dtype T. Ask for `const T` to read through a handle that is not const:
   /// once a writable pointer is out, tapes have to copy the array whenever they save it.
   template <detail::Element T> T* data() {
-    open("data", dtype_of<T>, contiguous_rank, !std::is_const_v<T>);
-    return raw_.data<T>();
+    return static_cast<T*>(open("data", dtype_of<T>, contiguous_rank, !std::is_const_v<T>));
   }
   template <detail::Element T> const T* data() const {
-    open("data", dtype_of<T>, contiguous_rank, false);
-    return raw_.data<const T>();
+    return static_cast<const T*>(open("data", dtype_of<T>, contiguous_rank, false));
   }
 
   /// Access by indices to an array of dtype T, this rank and any layout. Ask for `const T` to only read.
   template <detail::Element T, int Rank>
     requires(Rank >= 0)
   Accessor<T, Rank> accessor() const {
-    open("accessor", dtype_of<T>, Rank, !std::is_const_v<T>);
-    return {storage_, raw_};
+    return {storage_, static_cast<T*>(open("accessor", dtype_of<T>, Rank, !std::is_const_v<T>)), raw_};
   }
 
  private:
@@ -122,7 +119,8 @@ class NDArray {
   Scalar only_element(std::string_view caller, DType wanted) const;
   Scalar element(const Ints& indices, DType wanted) const;
   void copy_elements(void* destination, DType wanted) const;
-  void open(std::string_view caller, DType wanted, int wanted_rank, bool writable) const;
+  /// The address of the first element.
+  void* open(std::string_view caller, DType wanted, int wanted_rank, bool writable) const;
 
   detail::StorageRef storage_;
   RawArray raw_;

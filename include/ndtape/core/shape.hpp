@@ -153,6 +153,9 @@ bool is_concrete(const Shape& shape);
 /// The product of the sizes, or `unknown_size`. Refuses one that overflows.
 std::int64_t element_count(const Shape& shape);
 
+/// The index of the element at this position in C order.
+Ints unravel(std::int64_t position, const Shape& shape);
+
 /// The entries from `begin` up to `end`.
 Shape sub_shape(const Shape& shape, int begin, int end);
 /// The entries of `a` and then those of `b`.

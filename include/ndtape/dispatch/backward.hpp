@@ -13,6 +13,9 @@ namespace ndtape::detail {
 class Backward {
  public:
   virtual int num_inputs() const = 0;
+  virtual int num_outputs() const = 0;
+  /// So many of the last outputs are only what a custom op saved.
+  virtual int num_intermediates() const = 0;
   /// Whether anything asked for depends on this input's gradient.
   virtual bool needs(int input) const = 0;
   /// A saved input or output.

@@ -1,0 +1,83 @@
+#pragma once
+
+// Users write functions of arrays in several ways. The library calls them all with a list, and gets a list back.
+
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "ndtape/core/function_ref.hpp"
+#include "ndtape/core/ndarray.hpp"
+
+namespace ndtape::detail {
+
+using Arrays = std::vector<NDArray>;
+using ArraysFunction = FunctionRef<Arrays(const Arrays&)>;
+
+/// A function of more arrays than this takes them as a std::vector.
+inline constexpr std::size_t max_array_parameters = 12;
+
+/// An array, or a range, pair or tuple of them, as a list.
+template <class Result> Arrays as_arrays(Result&& result) {
+  using Plain = std::remove_cvref_t<Result>;
+  if constexpr (std::is_base_of_v<NDArray, Plain>) {
+    Arrays arrays;
+    arrays.emplace_back(std::forward<Result>(result));
+    return arrays;
+  } else if constexpr (std::is_same_v<Plain, Arrays>) {
+    return std::forward<Result>(result);
+  } else {
+    static_assert(requires { std::tuple_size<Plain>::value; },
+                  "the function must return an NDArray, or a std::vector, std::array, std::pair or std::tuple of them");
+    return std::apply([](const auto&... arrays) { return Arrays{arrays...}; }, result);
+  }
+}
+
+template <std::size_t> using ArrayArgument = NDArray&;
+
+template <class F, class Positions, class... Leading> inline constexpr bool takes_arrays = false;
+template <class F, std::size_t... Position, class... Leading>
+inline constexpr bool takes_arrays<F, std::index_sequence<Position...>, Leading...> =
+    std::is_invocable_v<F&, Leading&..., ArrayArgument<Position>...>;
+
+/// The numbers of arrays, as bits, that F takes after `Leading`.
+template <class F, class... Leading> constexpr unsigned array_counts() {
+  return []<std::size_t... Count>(std::index_sequence<Count...>) {
+    return ((takes_arrays<F, std::make_index_sequence<Count>, Leading...> ? 1U << Count : 0U) | ...);
+  }(std::make_index_sequence<max_array_parameters + 1>());
+}
+
+template <unsigned Counts, std::size_t Count = 0, class F, class... Leading>
+Arrays call_spread(F& f, Arrays& arrays, Leading&... leading) {
+  if constexpr ((Counts >> Count & 1) != 0) {
+    if (arrays.size() == Count) {
+      return [&]<std::size_t... Position>(std::index_sequence<Position...>) {
+        return as_arrays(f(leading..., arrays[Position]...));
+      }(std::make_index_sequence<Count>());
+    }
+  }
+  if constexpr (Counts >> Count > 1) {
+    return call_spread<Counts, Count + 1>(f, arrays, leading...);
+  } else {
+    refuse("the function takes {} array{}, and was to be given {}", Count, Count == 1 ? "" : "s", arrays.size());
+  }
+}
+
+/// Calls `f(leading..., arrays[0], arrays[1], ...)`, or `f(leading..., arrays)` if that is how `f` takes them.
+template <class F, class... Leading> Arrays call_with(F& f, Arrays arrays, Leading&... leading) {
+  if constexpr (constexpr unsigned counts = array_counts<F, Leading...>(); counts != 0) {
+    return call_spread<counts>(f, arrays, leading...);
+  } else {
+    static_assert(std::is_invocable_v<F&, Leading&..., Arrays&>, "the function must take NDArrays, or a std::vector of them");
+    return as_arrays(f(leading..., arrays));
+  }
+}
+
+/// `f` as a function from a list to a list. It refers to `f`.
+template <class F> auto on_lists(F& f) {
+  return [&f](const Arrays& arrays) { return call_with(f, arrays); };
+}
+
+}  // namespace ndtape::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "ndtape/core/ndarray.hpp"
+
+namespace ndtape::detail {
+
+/// While one lives, the thread's ops, element reads and tapes use other storages in place of some. This is how the
+/// checker varies and widens arrays that a function captures without touching them.
+class Substitution {
+ public:
+  Substitution() noexcept;
+  ~Substitution();
+  Substitution(const Substitution&) = delete;
+  Substitution& operator=(const Substitution&) = delete;
+
+  /// `stand_in` has as many elements as the whole storage of `original`, contiguous and of any dtype.
+  void add(const NDArray& original, NDArray stand_in);
+
+  /// The same view of the stand-in, or `x` itself where it has none.
+  NDArray operator()(const NDArray& x) const;
+
+ private:
+  const Substitution* outer_;
+  std::unordered_map<const Storage*, NDArray> stand_ins_;
+};
+
+/// The thread's innermost substitution, or null.
+extern constinit thread_local const Substitution* substitution;
+
+inline NDArray substituted(const NDArray& x) { return substitution != nullptr ? (*substitution)(x) : x; }
+
+/// Operands with their arrays substituted.
+class SubstitutedOperands {
+ public:
+  explicit SubstitutedOperands(std::span<const Operand> given);
+  operator std::span<const Operand>() const noexcept { return operands_; }
+
+ private:
+  std::vector<NDArray> arrays_;
+  std::vector<Operand> operands_;
+};
+
+/// All the elements of `x`'s storage, as one axis.
+NDArray whole_storage(const NDArray& x);
+
+}  // namespace ndtape::detail
