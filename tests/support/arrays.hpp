@@ -35,8 +35,8 @@ inline std::string error_of(const std::function<void()>& work) {
 }
 
 /// Matches the text of an Error that names `op` and whose cause holds `part`.
-inline testing::Matcher<std::string> Says(const std::string& op, const std::string& part = "") {
-  return testing::AllOf(testing::StartsWith(op + ": "), testing::HasSubstr(part));
+inline ::testing::Matcher<std::string> Says(const std::string& op, const std::string& part = "") {
+  return ::testing::AllOf(::testing::StartsWith(op + ": "), ::testing::HasSubstr(part));
 }
 
 /// Matches a real array by its elements in C order, and by its shape if one is given. NaN matches NaN.
@@ -50,15 +50,15 @@ class ElementsMatcher {
   bool MatchAndExplain(const NDArray& x, std::ostream* stream) const {
     if (!x.defined()) return false;
     const std::vector<double> found = values(x);
-    if (stream != nullptr) *stream << "which is " << x.shape() << " of " << testing::PrintToString(found);
+    if (stream != nullptr) *stream << "which is " << x.shape() << " of " << ::testing::PrintToString(found);
     bool same = found.size() == elements_.size() && (!shape_ || *shape_ == x.shape());
     for (std::size_t i = 0; same && i < found.size(); ++i) {
-      same = testing::Value(found[i], testing::NanSensitiveDoubleNear(elements_[i], tolerance_));
+      same = ::testing::Value(found[i], ::testing::NanSensitiveDoubleNear(elements_[i], tolerance_));
     }
     return same;
   }
   void DescribeTo(std::ostream* stream) const {
-    *stream << "is " << (shape_ ? to_string(*shape_) : "an array") << " of " << testing::PrintToString(elements_);
+    *stream << "is " << (shape_ ? to_string(*shape_) : "an array") << " of " << ::testing::PrintToString(elements_);
   }
   void DescribeNegationTo(std::ostream* stream) const { DescribeTo(&(*stream << "not ")); }
 
