@@ -1,0 +1,15 @@
+#pragma once
+
+// The whole library, but for the testing kit.
+
+#include "ndtape/autodiff/custom_op.hpp"
+#include "ndtape/check/approx_derivative.hpp"
+#include "ndtape/check/check_gradients.hpp"
+#include "ndtape/core/memory.hpp"
+#include "ndtape/core/runtime_info.hpp"
+#include "ndtape/dispatch/kernel.hpp"
+#include "ndtape/dispatch/op.hpp"
+#include "ndtape/io/npy.hpp"
+#include "ndtape/minimal.hpp"
+#include "ndtape/nn/adam.hpp"
+#include "ndtape/nn/sgd.hpp"

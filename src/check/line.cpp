@@ -1,0 +1,76 @@
+#include "check/line.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <stdexcept>
+
+namespace ndtape::detail {
+
+Line::Line(const Subject& subject, const Subject::Variable& variable, std::vector<double>& point,
+           std::span<const std::int64_t> entries, std::span<const double> direction)
+    : subject_(subject), variable_(variable), point_(point), entries_(entries), direction_(direction), moved_(subject.outputs.size()) {
+  long double slope = 0;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const double gradient = variable.gradient[entries[i]];
+    slope += direction.empty() ? gradient : gradient * direction[i];
+    if (!direction.empty() && std::isfinite(gradient)) input_noise_ += std::abs(gradient * variable.values[entries[i]]);
+  }
+  tape_slope_ = static_cast<double>(slope);
+}
+
+std::vector<double> Line::move(double& step) {
+  const DType dtype = subject_.problem.inputs[variable_.input].dtype();
+  const bool exact = real_dtype(dtype) == DType::float64;
+  for (std::size_t i = 0; i < entries_.size(); ++i) {
+    const double value = variable_.values[entries_[i]] + (direction_.empty() ? step : step * direction_[i]);
+    point_[entries_[i]] = exact ? value : representable(value, dtype);
+  }
+  if (direction_.empty()) step = point_[entries_[0]] - position();
+  std::vector<double> outputs;
+  // A function may mark the edge of its domain by throwing, as well as by a NaN.
+  try {
+    if (std::isfinite(step)) outputs = subject_.evaluate(variable_, point_);
+  } catch (const std::runtime_error&) {
+  } catch (const std::logic_error&) {
+  }
+  for (const std::int64_t entry : entries_) point_[entry] = variable_.values[entry];
+  return outputs;
+}
+
+Probe Line::probe(double step) {
+  double left_step = -step, right_step = step;
+  const std::vector<double> left = move(left_step), right = move(right_step);
+  left_step = -left_step;
+  const std::vector<double>&base = subject_.outputs, &weights = subject_.weights;
+  constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+
+  // Outputs are subtracted before they are weighted and summed, so those that did not move add no round-off.
+  long double fall = 0, rise = 0;
+  double spread = 0, size = 0, still = 0;
+  for (std::size_t i = 0; i < base.size(); ++i) {
+    if (weights[i] == 0) continue;
+    const double before = left.size() == base.size() ? weights[i] * (base[i] - left[i]) : nan;
+    const double after = right.size() == base.size() ? weights[i] * (right[i] - base[i]) : nan;
+    const double magnitude = std::abs(weights[i] * base[i]);
+    if (before == 0 && after == 0 && !moved_[i]) {
+      still = std::max(still, magnitude);
+      continue;
+    }
+    moved_[i] = true;
+    fall += before;
+    rise += after;
+    spread += std::abs(after / right_step - before / left_step);
+    size += magnitude + (std::isfinite(before) ? std::abs(before) : 0) + (std::isfinite(after) ? std::abs(after) : 0);
+  }
+  widest_step_ = std::max(widest_step_, step);
+
+  Probe probe{left_step, right_step, static_cast<double>(fall / left_step), static_cast<double>(rise / right_step),
+              static_cast<double>((fall + rise) / (left_step + right_step)), spread, 0, 0, size};
+  const double slope = std::isfinite(probe.central) ? probe.central : std::isfinite(probe.left) ? probe.left : probe.right;
+  probe.noise = 4 * subject_.epsilon * (size + (direction_.empty() ? std::abs(slope * position()) : input_noise_));
+  probe.unseen = 4 * subject_.epsilon * still / widest_step_;
+  return probe;
+}
+
+}  // namespace ndtape::detail

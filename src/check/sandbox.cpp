@@ -1,0 +1,49 @@
+#include "check/sandbox.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/substitution.hpp"
+
+namespace ndtape::detail {
+
+// Muted, it hears of writes and leaves ops on their fast path.
+Sandbox::Sandbox() {
+  mute();
+  attach();
+}
+
+Sandbox::~Sandbox() { restore(); }
+
+void Sandbox::begin_call(bool replay) {
+  if (replay) restore();
+  first_id_ = new_storage_id();
+  in_call_ = true;
+}
+
+void Sandbox::end_call() noexcept {
+  in_call_ = false;
+  std::erase_if(backups_, [](const auto& backup) { return Internals::storage(backup.second.whole).unique(); });
+}
+
+bool Sandbox::has_written() const {
+  return std::any_of(backups_.begin(), backups_.end(), [](const auto& backup) {
+    const NDArray& whole = backup.second.whole;
+    return is_inexact(whole.dtype()) && std::memcmp(raw(whole).base, raw(backup.second.elements).base, storage(whole).bytes) != 0;
+  });
+}
+
+void Sandbox::before_write(const NDArray& x, bool) {
+  const Storage& memory = storage(x);
+  if (!in_call_ || memory.bytes == 0 || backups_.contains(&memory)) return;
+  if (memory.lender == nullptr && memory.id > first_id_ && memory.id < new_storage_id()) return;
+  NDArray whole = whole_storage(x);
+  NDArray elements = from_elements(raw(whole).base, whole.shape(), whole.dtype());
+  backups_.emplace(&memory, Backup{std::move(whole), std::move(elements)});
+}
+
+void Sandbox::restore() noexcept {
+  for (const auto& [memory, backup] : backups_) std::memcpy(memory->data, raw(backup.elements).base, memory->bytes);
+}
+
+}  // namespace ndtape::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ops/random.hpp"
+#include "runtime/observer.hpp"
+
+namespace ndtape::detail {
+
+/// Keeps a check from leaving any mark: the caller's tapes do not see it, it draws from a copy of the default
+/// generator, and whatever the function writes to arrays that outlive a call is undone.
+class Sandbox final : private Observer {
+ public:
+  Sandbox();
+  ~Sandbox() override;
+
+  /// Starts a call of the function. With `replay`, from the arrays and random state that the first one had.
+  void begin_call(bool replay);
+  void end_call() noexcept;
+
+  /// Whether the function has written to an array that outlived its call, other than a generator's state.
+  bool has_written() const;
+
+ private:
+  struct Backup {
+    NDArray whole;
+    NDArray elements;
+  };
+
+  void before_write(const NDArray& x, bool through_pointer) override;
+  void restore() noexcept;
+
+  Unobserved unobserved_;
+  random::Generator generator_ = random::default_generator();
+  DefaultGeneratorScope generator_scope_{generator_};
+  std::unordered_map<const Storage*, Backup> backups_;
+  /// Storages from this id up to the newest were made during the call.
+  std::uint64_t first_id_ = 0;
+  bool in_call_ = false;
+};
+
+}  // namespace ndtape::detail
