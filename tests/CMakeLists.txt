@@ -39,3 +39,16 @@ endfunction()
 find_program(NDTAPE_NUMPY_PYTHON python3 VALIDATOR ndtape_has_numpy DOC "A Python that has NumPy")
 set_property(SOURCE io/numpy_test.cpp PROPERTY COMPILE_DEFINITIONS NDTAPE_NUMPY_PYTHON="${NDTAPE_NUMPY_PYTHON}"
              NDTAPE_NUMPY_READER="${CMAKE_CURRENT_SOURCE_DIR}/io/read_with_numpy.py")
+
+find_package(ZLIB REQUIRED)
+target_include_directories(examples_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(examples_test PRIVATE ZLIB::ZLIB)
+
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+include(docs/docs.cmake)
+add_test(NAME Scripts.CheckLayers COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/scripts/check_layers_test.py)
+
+add_test(NAME Install.ServesAnOutsideProject
+  COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/outside
+          -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/install/run.cmake)

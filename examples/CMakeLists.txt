@@ -1,0 +1,15 @@
+find_package(ZLIB REQUIRED)
+
+file(GLOB examples CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE ndtape::ndtape)
+  ndtape_enable_warnings(${name})
+  if(name STREQUAL "fashion_mnist")
+    # It needs its data set, so scripts/demo runs it.
+    target_link_libraries(${name} PRIVATE ZLIB::ZLIB)
+  else()
+    add_test(NAME Examples.${name} COMMAND ${name})
+  endif()
+endforeach()
