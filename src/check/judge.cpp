@@ -19,8 +19,13 @@ struct Sides {
     const double skew = std::abs((probe.right - probe.left) * (probe.right_step - probe.left_step)) / (4 * step);
     central.add(step, probe.central, noise / (2 * step) + skew + probe.unseen);
     spread.add(step, probe.spread, 2 * noise / step);
+    had_slope |= left.latest().is_precise() && right.latest().is_precise() && left.latest().agrees_with(right.latest());
   }
 
+  /// Whether a clear slope gave way to no change at all, as when steps sink below a rounding inside the function.
+  bool has_lost_its_slope() const { return had_slope && central.best().is_flat(); }
+
+  bool had_slope = false;
   Slopes left{1}, right{1}, central{2}, spread{1};
 };
 
@@ -36,7 +41,8 @@ Judgement compare(double tape, const Estimate& slope, const Standard& standard) 
   Judgement result{Verdict::noisy, slope.value, std::max(error, allowance), slope.step};
   if (!slope.known()) return result;
   const double scale = std::max(standard.scale, std::abs(slope.value));
-  const bool resolved = error <= std::max(allowance, standard.precision.resolution * scale) ||
+  const bool resolved = (slope.is_flat() && tape == 0) ||
+                        error <= std::max(allowance, standard.precision.resolution * scale) ||
                         (std::abs(tape) <= error && error <= standard.precision.match * standard.overall_scale);
   if (!std::isfinite(tape)) {
     result.tolerance = slope.error;
@@ -58,13 +64,16 @@ Judgement conclude(double tape, const Sides& sides, const Standard& standard) {
   const double gap = std::abs(left.value - right.value);
   if (gap <= 2 * (left.error + right.error) + standard.precision.match * std::abs(left.value)) {
     const Estimate& side = left.error < right.error ? left : right;
-    const Judgement smooth = compare(tape, central.error < side.error && central.agrees_with(side) ? central : side, standard);
+    const Judgement smooth =
+        compare(tape, central.error < side.error && central.agrees_with(side) ? central : side, standard);
     // A side that never settles, as at a jump, could hide any slope.
     const bool both_object = by_left.verdict == Verdict::wrong && by_right.verdict == Verdict::wrong;
-    const bool lopsided = std::max(left.error, right.error) > standard.precision.resolution * std::max(standard.scale, std::abs(side.value)) &&
+    const bool lopsided = std::max(left.error, right.error) >
+                              standard.precision.resolution * std::max(standard.scale, std::abs(side.value)) &&
                           std::max(left.error, right.error) > 1e4 * side.error;
     if (!lopsided || both_object) return smooth;
-    return {smooth.verdict == Verdict::right ? Verdict::kink : Verdict::noisy, smooth.numerical, smooth.tolerance, smooth.step};
+    return {smooth.verdict == Verdict::right ? Verdict::kink : Verdict::noisy, smooth.numerical, smooth.tolerance,
+            smooth.step};
   }
 
   // Each output's own slope may lie anywhere between its two sides, so with several the range is wider than the gap.
@@ -72,26 +81,33 @@ Judgement conclude(double tape, const Sides& sides, const Standard& standard) {
   const double width = spread.known() ? std::max(gap, spread.value + spread.error) : gap;
   const double middle = (left.value + right.value) / 2;
   const double tolerance = width / 2 + left.error + right.error + standard.allowance(left.value, right.value);
-  return {std::abs(tape - middle) <= tolerance ? Verdict::kink : Verdict::wrong, middle, tolerance, std::max(left.step, right.step)};
+  return {std::abs(tape - middle) <= tolerance ? Verdict::kink : Verdict::wrong, middle, tolerance,
+          std::max(left.step, right.step)};
 }
 
 /// The verdict, where the latest steps have settled on the tape's value.
 std::optional<Judgement> accept(double tape, const Probe& probe, const Sides& sides, const Standard& standard) {
-  const Estimate &left = sides.left.latest(), &right = sides.right.latest(), &central = sides.central.latest();
-  if (!central.known()) return std::nullopt;
-  if (probe.size == 0 && tape == 0) return Judgement{Verdict::right, 0, 0, central.step, true};
+  const Estimate &left = sides.left.latest(), &right = sides.right.latest(), &central = sides.central.best();
+  if (!sides.central.latest().known()) return std::nullopt;
+  // The entry may reach only outputs that are not finite.
+  if (probe.size == 0 && !standard.outputs_finite) return Judgement{};
   const Judgement result = compare(tape, central, standard);
-  if (result.verdict != Verdict::right || !left.agrees_with(right)) return std::nullopt;
-  const double round_off = probe.noise / central.step;
+  if (result.verdict != Verdict::right || !sides.left.best().agrees_with(sides.right.best()) ||
+      sides.has_lost_its_slope())
+    return std::nullopt;
+  const double round_off = probe.noise / probe.right_step;
   const double sides_change = std::max(left.change, right.change);
-  const bool sides_settled = sides_change <= std::max(round_off, standard.precision.resolution * std::max(std::abs(tape), standard.atol));
+  const bool sides_settled =
+      sides_change <= std::max(round_off, standard.precision.resolution * std::max(std::abs(tape), standard.atol));
   // Once round-off outweighs the change, smaller steps can only do worse.
-  const bool settled = central.error <= standard.allowance(tape, central.value) || central.change <= round_off / 2;
+  const bool settled =
+      central.error <= standard.allowance(tape, central.value) || sides.central.latest().change <= round_off / 2;
   return settled && sides_settled ? std::optional(result) : std::nullopt;
 }
 
 /// The round-off that one side's quotients show. Cancellation inside the function can put it far above the nominal one.
-double measured_noise(const std::vector<Step>& steps, double Probe::*slope, double Probe::*step, double position, const Standard& standard) {
+double measured_noise(const std::vector<Step>& steps, double Probe::*slope, double Probe::*step, double position,
+                      const Standard& standard) {
   double reach = 0;
   for (const Step& s : steps) reach = std::isfinite(s.probe.*slope) ? std::max(reach, s.probe.size) : reach;
   // Anything larger is taken for a feature of the function, unless it persists at steps too small for one.
@@ -108,7 +124,8 @@ double measured_noise(const std::vector<Step>& steps, double Probe::*slope, doub
     const double residual = slopes.latest().change * s.probe.*step * ratio * ratio;
     // A truncation error would have shrunk by the cube of the ratio.
     const bool stuck = residual > last / (ratio * 2) && residual > before_last / (ratio * ratio * 4);
-    if (slopes.latest().known() && stuck && (residual <= ceiling || (s.probe.*step < tiny && standard.precision.epsilon < 1e-10))) {
+    if (slopes.latest().known() && stuck &&
+        (residual <= ceiling || (s.probe.*step < tiny && standard.precision.epsilon < 1e-10))) {
       noise = std::max(noise, residual);
     }
     any |= slopes.latest().known();
@@ -123,7 +140,8 @@ Judgement judge_at_fixed_step(Line& line, const Standard& standard) {
   const double tape = line.tape_slope();
   Judgement result{Verdict::noisy, probe.central, standard.allowance(tape, probe.central), *standard.fixed_step};
   if (std::isfinite(probe.central)) {
-    result.verdict = std::isfinite(tape) && std::abs(tape - probe.central) <= result.tolerance ? Verdict::right : Verdict::wrong;
+    result.verdict =
+        std::isfinite(tape) && std::abs(tape - probe.central) <= result.tolerance ? Verdict::right : Verdict::wrong;
   }
   return result;
 }
@@ -149,19 +167,23 @@ Judgement judge(Line& line, const Standard& standard) {
 
   std::vector<Step> taken;
   Sides sides;
-  for (Steps steps(standard.precision, position, standard.precision.first_step * std::max(std::abs(position), 1.0)); !steps.done(); steps.advance()) {
+  for (Steps steps(standard.precision, position, standard.precision.first_step * std::max(std::abs(position), 1.0));
+       !steps.done(); steps.advance()) {
     taken.push_back({line.probe(steps.step()), steps.jumped()});
     sides.add(taken.back().probe, steps.jumped(), 0);
     if (const auto accepted = accept(tape, taken.back().probe, sides, standard)) return *accepted;
   }
   Judgement result = conclude(tape, sides, standard);
-  if (result.verdict != Verdict::right) {
+  if (result.verdict != Verdict::right || sides.has_lost_its_slope()) {
     // A kink nearby disturbs one side, and round-off both.
     const double noise = std::min(measured_noise(taken, &Probe::left, &Probe::left_step, position, standard),
                                   measured_noise(taken, &Probe::right, &Probe::right_step, position, standard));
     Sides wary;
     for (const Step& step : taken) wary.add(step.probe, step.jumped, noise);
+    const bool was_right = result.verdict == Verdict::right;
     result = conclude(tape, wary, standard);
+    // A fine staircase is flat if it is meant, and has a slope if it is round-off.
+    if (was_right && result.verdict == Verdict::wrong) result.verdict = Verdict::noisy;
   }
   if (std::isnan(tape)) result.verdict = Verdict::wrong;
   return result;

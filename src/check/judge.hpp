@@ -11,7 +11,9 @@ struct Standard {
   Standard(const Subject& subject, const Subject::Variable& variable, const CheckOptions& options);
 
   /// The difference that is let through however precise the numerical slope is.
-  double allowance(double tape, double numerical) const { return atol + rtol * std::max(std::abs(tape), std::abs(numerical)); }
+  double allowance(double tape, double numerical) const {
+    return atol + rtol * std::max(std::abs(tape), std::abs(numerical));
+  }
 
   Precision precision;
   /// The largest gradient of this variable, and of any.
@@ -31,14 +33,13 @@ struct Judgement {
   double tolerance = infinity;
   /// The smallest step behind `numerical`.
   double step = 0;
-  /// Nothing moved and the tape says 0, which no tolerance went into.
-  bool flat = false;
 };
 
 /// Holds the tape's slope along a line against differences.
 Judgement judge(Line& line, const Standard& standard);
 
-/// How many tolerances the tape's slope is from that of three steps down to `step`. It guides a search, and is no verdict.
+/// How many tolerances the tape's slope is from that of three steps down to `step`. It guides a search, and is no
+/// verdict.
 double suspicion(Line& line, const Standard& standard, double step);
 
 }  // namespace ndtape::detail

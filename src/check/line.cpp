@@ -9,7 +9,12 @@ namespace ndtape::detail {
 
 Line::Line(const Subject& subject, const Subject::Variable& variable, std::vector<double>& point,
            std::span<const std::int64_t> entries, std::span<const double> direction)
-    : subject_(subject), variable_(variable), point_(point), entries_(entries), direction_(direction), moved_(subject.outputs.size()) {
+    : subject_(subject),
+      variable_(variable),
+      point_(point),
+      entries_(entries),
+      direction_(direction),
+      moved_(subject.outputs.size()) {
   long double slope = 0;
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const double gradient = variable.gradient[entries[i]];
@@ -65,11 +70,22 @@ Probe Line::probe(double step) {
   }
   widest_step_ = std::max(widest_step_, step);
 
-  Probe probe{left_step, right_step, static_cast<double>(fall / left_step), static_cast<double>(rise / right_step),
-              static_cast<double>((fall + rise) / (left_step + right_step)), spread, 0, 0, size};
-  const double slope = std::isfinite(probe.central) ? probe.central : std::isfinite(probe.left) ? probe.left : probe.right;
-  probe.noise = 4 * subject_.epsilon * (size + (direction_.empty() ? std::abs(slope * position()) : input_noise_));
-  probe.unseen = 4 * subject_.epsilon * still / widest_step_;
+  Probe probe{left_step,
+              right_step,
+              static_cast<double>(fall / left_step),
+              static_cast<double>(rise / right_step),
+              static_cast<double>((fall + rise) / (left_step + right_step)),
+              spread,
+              0,
+              0,
+              size};
+  const double slope = std::isfinite(probe.central) ? probe.central
+                       : std::isfinite(probe.left)  ? probe.left
+                                                    : probe.right;
+  const double rounding = 4 * subject_.epsilon;
+  probe.noise =
+      rounding * size + (direction_.empty() ? std::abs(rounding * slope * position()) : rounding * input_noise_);
+  probe.unseen = rounding * still / widest_step_;
   return probe;
 }
 

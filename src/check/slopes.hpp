@@ -40,7 +40,9 @@ class Steps {
  public:
   Steps(const Precision& precision, double x, double first) : precision_(precision), size_(std::abs(x)), step_(first) {}
 
-  bool done() const { return step_ < precision_.last_step * precision_.epsilon * (size_ > 0 ? size_ : 1) || step_ < 1e-300; }
+  bool done() const {
+    return step_ < precision_.last_step * precision_.epsilon * (size_ > 0 ? size_ : 1) || step_ < 1e-300;
+  }
   double step() const { return step_; }
   /// Whether steps were skipped before this one, so that it must not be extrapolated with them.
   bool jumped() const { return jumped_; }
@@ -61,6 +63,10 @@ class Steps {
 
 struct Estimate {
   bool known() const { return error < infinity; }
+  /// Whether it is known to three digits.
+  bool is_precise() const { return error < 1e-3 * std::abs(value); }
+  /// Whether its steps changed nothing at all.
+  bool is_flat() const { return value == 0 && change == 0; }
   bool agrees_with(const Estimate& other) const { return std::abs(value - other.value) <= error + other.error; }
 
   double value = std::numeric_limits<double>::quiet_NaN();
@@ -80,7 +86,9 @@ class Slopes {
   /// `noise` bounds the round-off in the quotient. One that is not finite starts the series afresh.
   void add(double step, double quotient, double noise) {
     if (!std::isfinite(quotient) || !std::isfinite(noise)) return restart();
-    const auto towards_zero = [](double coarse, double fine, double ratio) { return fine + (fine - coarse) / (ratio - 1); };
+    const auto towards_zero = [](double coarse, double fine, double ratio) {
+      return fine + (fine - coarse) / (ratio - 1);
+    };
     const double pair = count_ > 0 ? towards_zero(quotient_, quotient, shrinkage(last_, step)) : quotient;
     if (count_ > 1) {
       const double value = towards_zero(pair_, pair, shrinkage(before_last_, step));
@@ -106,7 +114,9 @@ class Slopes {
   const Estimate& best() const { return best_; }
 
  private:
-  double shrinkage(double coarse, double fine) const { return power_ == 2 ? coarse / fine * (coarse / fine) : coarse / fine; }
+  double shrinkage(double coarse, double fine) const {
+    return power_ == 2 ? coarse / fine * (coarse / fine) : coarse / fine;
+  }
 
   int power_;
   int count_ = 0;

@@ -32,9 +32,16 @@ std::vector<std::int64_t> picked_entries(const Subject& subject, const Subject::
 
 class Surveyor {
  public:
-  Surveyor(const Subject& subject, const Subject::Variable& variable, const CheckOptions& options, random::Generator& generator)
-      : subject_(subject), variable_(variable), options_(options), generator_(generator), standard_(subject, variable, options),
-        point_(variable.values), entries_(picked_entries(subject, variable)), judged_(entries_.size()) {
+  Surveyor(const Subject& subject, const Subject::Variable& variable, const CheckOptions& options,
+           random::Generator& generator)
+      : subject_(subject),
+        variable_(variable),
+        options_(options),
+        generator_(generator),
+        standard_(subject, variable, options),
+        point_(variable.values),
+        entries_(picked_entries(subject, variable)),
+        judged_(entries_.size()) {
     result_.variable = &variable;
     result_.picked = std::ssize(entries_);
   }
@@ -52,8 +59,10 @@ class Surveyor {
     }
     draw_direction();
     std::deque<Block> blocks;
-    for (std::size_t i = 0; i < first_blocks; ++i) blocks.push_back({entries_.size() * i / first_blocks, entries_.size() * (i + 1) / first_blocks});
-    for (; !blocks.empty() && result_.directions < most_directions && !found_wrong_; blocks.pop_front()) check_block(blocks.front(), blocks);
+    for (std::size_t i = 0; i < first_blocks; ++i)
+      blocks.push_back({entries_.size() * i / first_blocks, entries_.size() * (i + 1) / first_blocks});
+    for (; !blocks.empty() && result_.directions < most_directions && !found_wrong_; blocks.pop_front())
+      check_block(blocks.front(), blocks);
     return finish();
   }
 
@@ -80,7 +89,8 @@ class Surveyor {
     const NDArray& input = subject_.problem.inputs[variable_.input];
     const std::int64_t parts = is_complex(input.dtype()) ? 2 : 1;
     const Ints index = unravel(entries_[position] / parts, input.shape());
-    result_.entries.push_back({1, variable_.input, index, entries_[position] % parts == 1, judgement.verdict, line.tape_slope(), judgement.numerical, judgement.tolerance});
+    result_.entries.push_back({1, variable_.input, index, entries_[position] % parts == 1, judgement.verdict,
+                               line.tape_slope(), judgement.numerical, judgement.tolerance});
     if (judgement.verdict != Verdict::noisy) judged_[position] = true;
     if (judgement.verdict == Verdict::right) note_sensitivity(judgement.tolerance, judgement.numerical);
     found_wrong_ |= judgement.verdict == Verdict::wrong;
@@ -94,7 +104,9 @@ class Surveyor {
     direction_ = reals_of(generator_.uniform({size()}, {.low = -1, .high = 1, .dtype = DType::float64}));
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       const double x = point_[entries_[i]];
-      direction_[i] = std::isfinite(x) ? (direction_[i] + std::copysign(0.5, direction_[i])) * (options_.step ? 1 : std::max(std::abs(x), least_move_)) : 0;
+      direction_[i] = std::isfinite(x) ? (direction_[i] + std::copysign(0.5, direction_[i])) *
+                                             (options_.step ? 1 : std::max(std::abs(x), least_move_))
+                                       : 0;
     }
     if (options_.step) least_move_ = 1;
     least_move_ /= 2;
@@ -110,7 +122,8 @@ class Surveyor {
   }
 
   Line line_of(Block block) {
-    return {subject_, variable_, point_, std::span(entries_).subspan(block.begin, block.size()), std::span(direction_).subspan(block.begin, block.size())};
+    return {subject_, variable_, point_, std::span(entries_).subspan(block.begin, block.size()),
+            std::span(direction_).subspan(block.begin, block.size())};
   }
 
   void check_block(Block block, std::deque<Block>& waiting) {
@@ -119,9 +132,12 @@ class Surveyor {
     Line line = line_of(block);
     const Judgement judgement = judge(line, along_);
     // A direction's slope can be large beside its entries, but it is they that have to be resolved.
-    const bool fine = judgement.tolerance <= 10 * standard_.precision.resolution * std::max(along_.scale, along_.overall_scale * 1e-3) || options_.step || judgement.flat;
+    const bool fine = judgement.tolerance <=
+                          10 * standard_.precision.resolution * std::max(along_.scale, along_.overall_scale * 1e-3) ||
+                      options_.step || (judgement.numerical == 0 && line.tape_slope() == 0);
     if (judgement.verdict == Verdict::right && fine) {
-      std::fill(judged_.begin() + static_cast<std::ptrdiff_t>(block.begin), judged_.begin() + static_cast<std::ptrdiff_t>(block.end), true);
+      std::fill(judged_.begin() + static_cast<std::ptrdiff_t>(block.begin),
+                judged_.begin() + static_cast<std::ptrdiff_t>(block.end), true);
       note_sensitivity(judgement.tolerance / least_move_, 0);
       return;
     }
@@ -176,7 +192,8 @@ class Surveyor {
 }  // namespace
 
 std::int64_t Survey::count(Verdict verdict) const {
-  return std::count_if(entries.begin(), entries.end(), [&](const EntryCheck& entry) { return entry.verdict == verdict; });
+  return std::count_if(entries.begin(), entries.end(),
+                       [&](const EntryCheck& entry) { return entry.verdict == verdict; });
 }
 
 const EntryCheck& Survey::worst() const {
@@ -184,7 +201,8 @@ const EntryCheck& Survey::worst() const {
     const double apart = std::abs(entry.tape - entry.numerical);
     return entry.verdict != Verdict::wrong ? -1 : std::isnan(apart) ? infinity : apart;
   };
-  return *std::max_element(entries.begin(), entries.end(), [&](const EntryCheck& a, const EntryCheck& b) { return distance(a) < distance(b); });
+  return *std::max_element(entries.begin(), entries.end(),
+                           [&](const EntryCheck& a, const EntryCheck& b) { return distance(a) < distance(b); });
 }
 
 const Survey* first_failure(const std::vector<Survey>& surveys) {
@@ -197,19 +215,22 @@ const Survey* first_failure(const std::vector<Survey>& surveys) {
 std::vector<Survey> survey(const Subject& subject, const CheckOptions& options, random::Generator& generator) {
   std::vector<Surveyor> surveyors;
   std::vector<std::int64_t> sizes;
-  for (const Subject::Variable& variable : subject.variables) sizes.push_back(surveyors.emplace_back(subject, variable, options, generator).size());
+  for (const Subject::Variable& variable : subject.variables)
+    sizes.push_back(surveyors.emplace_back(subject, variable, options, generator).size());
 
   // The budget goes to the smallest variables first. It counts work and not time, so that a check repeats.
   std::int64_t budget = options.max_entries.value_or(static_cast<std::int64_t>(
       std::clamp(work_budget / (8 * subject.work + 1), double{fewest_entries}, double{most_entries})));
   std::sort(sizes.begin(), sizes.end());
   auto large = sizes.begin();
-  while (large != sizes.end() && *large * (std::upper_bound(large, sizes.end(), *large) - large) <= budget) budget -= *large++;
+  while (large != sizes.end() && *large * (std::upper_bound(large, sizes.end(), *large) - large) <= budget)
+    budget -= *large++;
   const std::int64_t samples = large == sizes.end() ? 0 : std::min(most_samples, budget / (sizes.end() - large));
 
   std::vector<Survey> surveys;
   for (Surveyor& surveyor : surveyors) {
-    surveys.push_back(large == sizes.end() || surveyor.size() < *large ? surveyor.one_by_one() : surveyor.by_directions(samples));
+    surveys.push_back(large == sizes.end() || surveyor.size() < *large ? surveyor.one_by_one()
+                                                                       : surveyor.by_directions(samples));
     if (options.stop_at_first_failure && first_failure(surveys) != nullptr) break;
   }
   return surveys;

@@ -17,7 +17,9 @@ namespace detail {
 namespace {
 
 /// The nearest values in another dtype.
-NDArray converted(const NDArray& x, DType dtype) { return (is_complex(x.dtype()) && !is_complex(dtype) ? real(x) : x).astype(dtype); }
+NDArray converted(const NDArray& x, DType dtype) {
+  return (is_complex(x.dtype()) && !is_complex(dtype) ? real(x) : x).astype(dtype);
+}
 
 Arrays each_converted(const Arrays& arrays, const Arrays& like) {
   Arrays result;
@@ -56,15 +58,19 @@ class Validator {
   testing::Tolerance tolerance_for(const NDArray& expected, double rounding, const Arrays& inputs) const {
     if (!is_inexact(expected.dtype())) return options_.tolerance;
     double scale = largest_finite(reals_of(expected));
-    for (const NDArray& x : inputs) scale = std::max(scale, is_inexact(x.dtype()) ? std::min(largest_finite(reals_of(x)), 1.0) : 0);
+    for (const NDArray& x : inputs)
+      scale = std::max(scale, is_inexact(x.dtype()) ? std::min(largest_finite(reals_of(x)), 1.0) : 0);
     const double units = rounding > 1e-5 ? 4 : 64;
-    return {options_.tolerance.rtol.value_or(units * rounding), options_.tolerance.atol.value_or(units * rounding * scale)};
+    return {options_.tolerance.rtol.value_or(units * rounding),
+            options_.tolerance.atol.value_or(units * rounding * scale)};
   }
 
   /// Returns whether they agree. `context` ends a sentence that starts with "output 0 differs".
-  bool compare(std::string_view what, const Arrays& actual, const Arrays& expected, const Arrays& inputs, std::string_view context) {
+  bool compare(std::string_view what, const Arrays& actual, const Arrays& expected, const Arrays& inputs,
+               std::string_view context) {
     if (actual.size() != expected.size()) {
-      result_.failures.push_back(fmt::format("the number of {}s differs {}: {}, not {}", what, context, actual.size(), expected.size()));
+      result_.failures.push_back(
+          fmt::format("the number of {}s differs {}: {}, not {}", what, context, actual.size(), expected.size()));
       return false;
     }
     for (std::size_t i = 0; i < actual.size(); ++i) {
@@ -72,7 +78,8 @@ class Validator {
       for (const Arrays* arrays : {&actual, &expected, &inputs}) {
         for (const NDArray& x : *arrays) rounding = std::max(rounding, is_inexact(x.dtype()) ? epsilon(x.dtype()) : 0);
       }
-      const std::string difference = describe_difference(actual[i], expected[i], tolerance_for(expected[i], rounding, inputs));
+      const std::string difference =
+          describe_difference(actual[i], expected[i], tolerance_for(expected[i], rounding, inputs));
       if (difference.empty()) continue;
       result_.failures.push_back(fmt::format("{} {} differs {}, {}", what, i, context, difference));
       return false;
@@ -81,7 +88,8 @@ class Validator {
   }
 
   bool compare(const Trial& actual, const Trial& expected, const Arrays& inputs, std::string_view context) {
-    return compare("output", actual.outputs, expected.outputs, inputs, context) && compare("gradient", actual.gradients, expected.gradients, inputs, context);
+    return compare("output", actual.outputs, expected.outputs, inputs, context) &&
+           compare("gradient", actual.gradients, expected.gradients, inputs, context);
   }
 
   void check_expected(const Arrays& outputs) {
@@ -94,7 +102,8 @@ class Validator {
   Arrays in_dtype(const Arrays& arrays, DType from, DType to) const {
     Arrays result;
     for (const NDArray& x : arrays) {
-      const bool varies = x.dtype() == from && (def_.custom != nullptr || def_.promoted.contains(static_cast<int>(result.size())));
+      const bool varies =
+          x.dtype() == from && (def_.custom != nullptr || def_.promoted.contains(static_cast<int>(result.size())));
       result.push_back(varies ? converted(x, to) : x);
     }
     return result;
@@ -121,12 +130,15 @@ class Validator {
     if (!main_) check_dtype(inputs_, "", false);
     for (const DType dtype : tried) {
       const Arrays inputs = in_dtype(inputs_, *main_, dtype);
-      const std::optional<Trial> base = check_dtype(inputs, fmt::format("in {} ", dtype), is_inexact(dtype) && is_inexact(*main_));
+      const std::optional<Trial> base =
+          check_dtype(inputs, fmt::format("in {} ", dtype), is_inexact(dtype) && is_inexact(*main_));
       const DType wide = promote_types(dtype, DType::float64);
       if (!base || !is_inexact(dtype) || dtype == wide || !declares(wide)) continue;
       // The same rounded inputs, computed with more digits.
       const Arrays wide_inputs = in_dtype(inputs, dtype, wide);
-      const Arrays upstream = base->gradients.empty() ? Arrays() : each_converted(upstream_, op_.run(wide_inputs, options_.attrs));
+      const Trial forward(op_, wide_inputs, options_.attrs, {}, {});
+      if (forward.fault) continue;
+      const Arrays upstream = base->gradients.empty() ? Arrays() : each_converted(upstream_, forward.outputs);
       const Trial exact(op_, wide_inputs, options_.attrs, {}, upstream);
       if (!exact.fault) compare(*base, exact, inputs, fmt::format("in {} from {}", dtype, wide));
     }
@@ -135,13 +147,16 @@ class Validator {
     } else {
       result_.skipped.emplace_back("the shape rule, since it has none");
     }
-    result_.checked.push_back(fmt::format("{} layouts on both backends in guarded memory{}{}", layout_count, tried.empty() ? "" : ", in ", fmt::join(tried, ", ")));
+    result_.checked.push_back(fmt::format("{} layouts on both backends in guarded memory{}{}", layout_count,
+                                          tried.empty() ? "" : ", in ", fmt::join(tried, ", ")));
   }
 
   void check_shape_rule(const Arrays& inputs, const Arrays& outputs, std::string_view where) {
     if (def_.custom != nullptr && !def_.custom->has_shape_rule()) return;
     const std::vector<ArraySpec> specs = op_.infer({inputs.begin(), inputs.end()}, options_.attrs);
-    const auto agrees = [](const ArraySpec& spec, const NDArray& y) { return spec.dtype == y.dtype() && shapes_agree(spec.shape, y.shape()); };
+    const auto agrees = [](const ArraySpec& spec, const NDArray& y) {
+      return spec.dtype == y.dtype() && shapes_agree(spec.shape, y.shape());
+    };
     if (!std::equal(specs.begin(), specs.end(), outputs.begin(), outputs.end(), agrees)) {
       result_.failures.push_back(fmt::format("{}its shape rule does not describe its outputs", where));
     }
@@ -158,19 +173,24 @@ class Validator {
     check_shape_rule(inputs, forward.outputs, where);
     upstream_.clear();
     for (std::size_t i = 0; with_gradients && has_gradient() && i < forward.outputs.size(); ++i) {
-      upstream_.push_back(converted(generator_.uniform(forward.outputs[i].shape(), {.low = -1, .high = 1}), forward.outputs[i].dtype()));
+      upstream_.push_back(converted(generator_.uniform(forward.outputs[i].shape(), {.low = -1, .high = 1}),
+                                    forward.outputs[i].dtype()));
     }
     Trial base(op_, inputs, options_.attrs, {}, upstream_);
     if (failed(base, {})) return std::nullopt;
     const Trial zeroed(op_, inputs, options_.attrs, {.nan = false}, upstream_);
-    if (failed(zeroed, {}) || !compare(base, zeroed, inputs, fmt::format("{}with what new memory held, so it is left unwritten or read too soon", where))) {
+    if (failed(zeroed, {}) ||
+        !compare(base, zeroed, inputs,
+                 fmt::format("{}with what new memory held, so it is left unwritten or read too soon", where))) {
       return std::nullopt;
     }
     for (int i = 0; i < 2 * layout_count; ++i) {
       for (const bool into : {false, true}) {
-        const Setting setting{i < layout_count ? Backend::cpu : Backend::reference, i % layout_count, into && inputs.size() > 1, true, into};
+        const Setting setting{i < layout_count ? Backend::cpu : Backend::reference, i % layout_count,
+                              into && inputs.size() > 1, true, into};
         const Trial trial(op_, inputs, options_.attrs, setting, upstream_);
-        if (failed(trial, setting) || !compare(trial, base, inputs, fmt::format("{}{}", where, to_string(setting)))) return std::nullopt;
+        if (failed(trial, setting) || !compare(trial, base, inputs, fmt::format("{}{}", where, to_string(setting))))
+          return std::nullopt;
       }
     }
     return base;
@@ -178,11 +198,13 @@ class Validator {
 
   void check_derivatives(const Arrays& outputs) {
     const auto any_entries = [](const Arrays& arrays) {
-      return std::any_of(arrays.begin(), arrays.end(), [](const NDArray& x) { return is_inexact(x.dtype()) && x.size() > 0; });
+      return std::any_of(arrays.begin(), arrays.end(),
+                         [](const NDArray& x) { return is_inexact(x.dtype()) && x.size() > 0; });
     };
     if (options_.order == 0) return;
     if (!has_gradient() || !any_entries(inputs_) || !any_entries(outputs)) {
-      result_.skipped.emplace_back(has_gradient() ? "gradients, since no input or no output has floating entries" : "gradients, since it has no backward");
+      result_.skipped.emplace_back(has_gradient() ? "gradients, since no input or no output has floating entries"
+                                                  : "gradients, since it has no backward");
       return;
     }
     const auto f = [&](const Arrays& x) { return op_.run(x, options_.attrs); };
@@ -235,7 +257,9 @@ std::string to_string(const OpValidation& validation) {
   return text;
 }
 
-std::ostream& operator<<(std::ostream& stream, const OpValidation& validation) { return stream << to_string(validation); }
+std::ostream& operator<<(std::ostream& stream, const OpValidation& validation) {
+  return stream << to_string(validation);
+}
 
 }  // namespace testing
 }  // namespace ndtape
