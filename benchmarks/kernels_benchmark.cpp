@@ -36,7 +36,11 @@ std::vector<Workload> workloads() {
       {"sum", {{tiny, {}}, {square, {}}}, [](In a, In) { return sum(a); }},
       {"sum_axis0", any, [](In a, In) { return sum(a, 0); }},
       {"sum_axis1", any, [](In a, In) { return sum(a, 1); }},
-      {"sum_but_channels", {{{64, 32, 28, 28}, {}}}, [](In a, In) { return sum(a, {0, 2, 3}); }},
+      {"sum_but_channels",
+       {{{64, 32, 28, 28}, {}}},
+       [](In a, In) {
+         return sum(a, {0, 2, 3});
+       }},
       {"var_axis0", any, [](In a, In) { return var(a, 0); }},
       {"var_axis1", any, [](In a, In) { return var(a, 1); }},
       {"argmax_axis0", any, [](In a, In) { return argmax(a, 0); }},

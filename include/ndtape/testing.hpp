@@ -52,7 +52,7 @@ namespace testing {
 
 /// Matches an array of `expected`'s shape whose elements are close to its, in any dtype. NaN is close to NaN.
 inline auto AllClose(const NDArray& expected, const Tolerance& tolerance = {}) {
-  detail::require_defined("AllClose", expected, "the expected array");
+  detail::require_data("AllClose", expected, "the expected array");
   return detail::ArrayMatcher(fmt::format("close to\n{}", expected), [expected, tolerance](const NDArray& actual) {
     return detail::describe_difference(actual, expected, tolerance);
   });
@@ -60,11 +60,12 @@ inline auto AllClose(const NDArray& expected, const Tolerance& tolerance = {}) {
 
 /// Matches an array of `expected`'s shape, dtype and elements. NaN equals NaN.
 inline auto ArrayEq(const NDArray& expected) {
-  detail::require_defined("ArrayEq", expected, "the expected array");
-  return detail::ArrayMatcher(fmt::format("the {} array\n{}", expected.dtype(), expected), [expected](const NDArray& actual) {
-    const std::string fault = detail::dtype_fault(actual, expected.dtype());
-    return fault.empty() ? detail::describe_difference(actual, expected, {0, 0}) : fault;
-  });
+  detail::require_data("ArrayEq", expected, "the expected array");
+  return detail::ArrayMatcher(fmt::format("the {} array\n{}", expected.dtype(), expected),
+                              [expected](const NDArray& actual) {
+                                const std::string fault = detail::dtype_fault(actual, expected.dtype());
+                                return fault.empty() ? detail::describe_difference(actual, expected, {0, 0}) : fault;
+                              });
 }
 
 /// Matches an array of this shape.
@@ -76,7 +77,8 @@ inline auto HasShape(const Shape& shape) {
 
 /// Matches an array of this dtype.
 inline auto HasDType(DType dtype) {
-  return detail::ArrayMatcher(fmt::format("of dtype {}", dtype), [dtype](const NDArray& actual) { return detail::dtype_fault(actual, dtype); });
+  return detail::ArrayMatcher(fmt::format("of dtype {}", dtype),
+                              [dtype](const NDArray& actual) { return detail::dtype_fault(actual, dtype); });
 }
 
 /// Matches a report from `check_gradients` or `validate_op` that is ok. A failure prints the whole report.

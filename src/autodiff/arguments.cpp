@@ -4,7 +4,8 @@ namespace ndtape::detail {
 
 Arguments::Arguments(std::string_view caller, const Arrays& given, Tape& tape) {
   for (const NDArray& x : given) {
-    if (!x.defined()) fail(caller, "argument {} is undefined", all_.size());
+    if (!x.defined() || storage(x).kind != Storage::Kind::plain)
+      require_data(caller, x, fmt::format("argument {}", all_.size()));
     all_.push_back(x.copy());
     if (is_inexact(x.dtype())) watched_.push_back(all_.back());
   }

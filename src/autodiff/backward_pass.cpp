@@ -25,7 +25,8 @@ PoolVector<Use> BackwardPass::uses_of(Recording& recording, std::span<const NDAr
   return uses;
 }
 
-BackwardPass::BackwardPass(Recording& recording, std::span<const NDArray> sources, std::span<const NDArray> targets, bool consume)
+BackwardPass::BackwardPass(Recording& recording, std::span<const NDArray> sources, std::span<const NDArray> targets,
+                           bool consume)
     : recording_(recording),
       consume_(consume),
       requests_(requests_for(recording, sources)),
@@ -60,8 +61,10 @@ void BackwardPass::run(std::span<const NDArray> upstream, std::span<NDArray> gra
   for (auto index = static_cast<std::int32_t>(recording_.entries.size()) - 1;; --index) {
     for (; !requests_.empty() && requests_.back().made_by == index; requests_.pop_back()) {
       const Request& request = requests_.back();
-      gradients[request.position] = store_.has(request.use.slot) ? store_.read(request.use)
-          : zeros(recording_.layouts.get(request.use.layout).shape, recording_.slots[request.use.slot].dtype);
+      gradients[request.position] =
+          store_.has(request.use.slot)
+              ? store_.read(request.use)
+              : zeros(recording_.layouts.get(request.use.layout).shape, recording_.slots[request.use.slot].dtype);
     }
     if (requests_.empty()) return;
     step(recording_.entries[index]);
@@ -95,9 +98,11 @@ void BackwardPass::run_rule(const Entry& entry) {
   const char* needed = needed_.data() + entry.first_use;
   if (std::none_of(needed, needed + entry.inputs, [](char flag) { return flag != 0; })) return;
   const OpDef& op = *entry.op;
+  const OpScope scope(op, Phase::backward);
   try {
     if (entry.tampered) {
-      refuse("its result was changed through a pointer, which a tape cannot follow; write with a(...) = b or a custom_op");
+      refuse(
+          "its result was changed through a pointer, which a tape cannot follow; write with a(...) = b or a custom_op");
     }
     if (op.gradients == nullptr) refuse("it has no gradient rule");
     op.gradients(op, *this, entry.params.get());
@@ -111,7 +116,10 @@ const NDArray& BackwardPass::saved_value(const Use& use, std::string_view what, 
   if (use.saved == no_index) refuse("its gradient rule reads {} {}, which it did not ask to save", what, index);
   const Saved& saved = recording_.saved[use.saved];
   if (saved.version != storage(saved.array).version.load(std::memory_order_relaxed)) {
-    refuse("its gradient needs {} {}, which has since been changed where the tape could not see, such as on another thread", what, index);
+    refuse(
+        "its gradient needs {} {}, which has since been changed where the tape could not see, such as on another "
+        "thread",
+        what, index);
   }
   return saved.array;
 }

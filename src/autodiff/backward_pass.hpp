@@ -35,7 +35,9 @@ class BackwardPass final : private Backward {
   int num_intermediates() const override { return entry_->intermediates; }
   bool needs(int input) const override { return needed_[entry_->first_use + input] != 0; }
   const NDArray& input(int index) const override { return saved_value(entry_uses_[index], "input", index); }
-  const NDArray& output(int index) const override { return saved_value(entry_uses_[entry_->inputs + index], "output", index); }
+  const NDArray& output(int index) const override {
+    return saved_value(entry_uses_[entry_->inputs + index], "output", index);
+  }
   Layout layout(int input) const override { return recording_.layouts.get(entry_uses_[input].layout); }
   const NDArray& upstream(int output) const override { return upstream_[output]; }
   void add(int input, NDArray gradient) override;

@@ -39,7 +39,10 @@ class ForwardGuard final : public Observer {
   }
   void before_read(const NDArray& x) override {
     if (follows(x)) {
-      refuse("its forward uses a watched array of shape {} that is not one of its inputs, whose gradient would be lost; pass it as an input", x.shape());
+      refuse(
+          "its forward uses a watched array of shape {} that is not one of its inputs, whose gradient would be lost; "
+          "pass it as an input",
+          x.shape());
     }
   }
   void before_write(const NDArray& x, bool) override { before_read(x); }
@@ -70,7 +73,10 @@ void make_private(NDArray& x) {
 class Custom final : public CustomBody {
  public:
   Custom(std::string_view name, ForwardFunction forward, BackwardFunction backward, CustomOpOptions options)
-      : forward_(std::move(forward)), backward_(std::move(backward)), options_(std::move(options)), raw_backward_(blank_op(name)) {
+      : forward_(std::move(forward)),
+        backward_(std::move(backward)),
+        options_(std::move(options)),
+        raw_backward_(blank_op(name)) {
     raw_backward_->form = OpDef::Form::custom;
     raw_backward_->params = &params_type<NoParams>;
     raw_backward_->gradients = [](const OpDef&, Backward&, const void*) {
@@ -122,7 +128,8 @@ class Custom final : public CustomBody {
     for (NDArray& array : result.arrays) {
       if (!array.defined()) refuse("its forward returned or saved an undefined array");
       // Unless a tape is to save it, an output that was filled through a pointer can stay where it is.
-      if (observed || !Internals::storage(array).unique() || storage(array).lender != nullptr || !array.is_contiguous()) make_private(array);
+      if (observed || !Internals::storage(array).unique() || storage(array).lender != nullptr || !array.is_contiguous())
+        make_private(array);
     }
     if (expected) check_outputs({result.arrays.data(), result.outputs}, *expected);
     return result;
@@ -134,7 +141,8 @@ class Custom final : public CustomBody {
     Arrays g, y, x;
     for (int i = outputs; i < backward.num_outputs(); ++i) {
       if (backward.upstream(i).defined()) {
-        refuse("its backward uses an array that its forward saved, so {}; compute that from the inputs instead", no_higher_derivative);
+        refuse("its backward uses an array that its forward saved, so {}; compute that from the inputs instead",
+               no_higher_derivative);
       }
       context.saved_.push_back(backward.output(i));
     }
@@ -173,21 +181,26 @@ class Custom final : public CustomBody {
   }
 
   static void check_outputs(std::span<const NDArray> outputs, const std::vector<ArraySpec>& expected) {
-    if (outputs.size() != expected.size()) refuse("its forward returned {} arrays, and its shape rule promised {}", outputs.size(), expected.size());
+    if (outputs.size() != expected.size())
+      refuse("its forward returned {} arrays, and its shape rule promised {}", outputs.size(), expected.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].dtype() == expected[i].dtype && shapes_agree(outputs[i].shape(), expected[i].shape)) continue;
-      refuse("output {} is {} {}, and its shape rule promised {} {}", i, outputs[i].dtype(), outputs[i].shape(), expected[i].dtype, expected[i].shape);
+      refuse("output {} is {} {}, and its shape rule promised {} {}", i, outputs[i].dtype(), outputs[i].shape(),
+             expected[i].dtype, expected[i].shape);
     }
   }
 
   /// A gradient in an output's shape is summed back like a broadcast operand's. Any other wrong shape is a mistake.
   static void check_gradients(const Arrays& gradients, const OpContext& context, const Arrays& y, const Arrays& x) {
-    if (gradients.size() != x.size()) refuse("its backward returned {} gradients for {} inputs", gradients.size(), x.size());
+    if (gradients.size() != x.size())
+      refuse("its backward returned {} gradients for {} inputs", gradients.size(), x.size());
     for (std::size_t i = 0; i < x.size(); ++i) {
       if (!context.needed_[i]) continue;
-      if (!gradients[i].defined()) refuse("its backward returned no gradient for input {}; return zeros if that is meant", i);
+      if (!gradients[i].defined())
+        refuse("its backward returned no gradient for input {}; return zeros if that is meant", i);
       const Shape& shape = gradients[i].shape();
-      const bool like_output = std::any_of(y.begin(), y.end(), [&](const NDArray& output) { return output.shape() == shape; });
+      const bool like_output =
+          std::any_of(y.begin(), y.end(), [&](const NDArray& output) { return output.shape() == shape; });
       if (shape != x[i].shape() && !(like_output && broadcasts_to(x[i].shape(), shape))) {
         refuse("its gradient for input {} has shape {}, and that input has {}", i, shape, x[i].shape());
       }
@@ -215,7 +228,8 @@ class Custom final : public CustomBody {
   std::shared_ptr<OpDef> raw_backward_;
 };
 
-Op make_custom_op(std::string_view name, ForwardFunction forward, BackwardFunction backward, const CustomOpOptions& options) {
+Op make_custom_op(std::string_view name, ForwardFunction forward, BackwardFunction backward,
+                  const CustomOpOptions& options) {
   if (name.empty()) fail("custom_op", "the name is empty");
   const std::shared_ptr<OpDef> op = blank_op(name);
   op->form = OpDef::Form::custom;
@@ -234,7 +248,8 @@ Op make_custom_op(std::string_view name, ForwardFunction forward, BackwardFuncti
 }  // namespace detail
 
 const NDArray& OpContext::saved(int index) const {
-  if (index < 0 || index >= std::ssize(saved_)) detail::fail("OpContext::saved", "there is no array {} among the {} saved", index, saved_.size());
+  if (index < 0 || index >= std::ssize(saved_))
+    detail::fail("OpContext::saved", "there is no array {} among the {} saved", index, saved_.size());
   return saved_[index];
 }
 

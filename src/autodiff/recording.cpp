@@ -42,7 +42,8 @@ Layout LayoutPool::get(Id id) const {
 
 bool LayoutPool::has_shape(Id id, const Shape& shape) const noexcept {
   const std::int64_t* word = words_.data() + id + 2;
-  return words_[id] == shape.rank() && std::all_of(shape.begin(), shape.end(), [&](std::int64_t n) { return n == *word++; });
+  return words_[id] == shape.rank() &&
+         std::all_of(shape.begin(), shape.end(), [&](std::int64_t n) { return n == *word++; });
 }
 
 bool LayoutPool::holds(Id id, const Layout& layout) const noexcept {
@@ -161,7 +162,8 @@ std::int32_t Recording::save(const NDArray& x, std::int32_t slot) {
 }
 
 void Recording::ran(const Call& call) {
-  if (abandoned_.load(std::memory_order_relaxed)) [[unlikely]] return mute();
+  if (abandoned_.load(std::memory_order_relaxed)) [[unlikely]]
+    return mute();
   const OpDef& op = call.op;
   if (op.form == OpDef::Form::view || op.form == OpDef::Form::composite) return;
   if (op.flat && !call.in_place) return;
@@ -171,7 +173,8 @@ void Recording::ran(const Call& call) {
 void Recording::record(const Call& call) {
   const OpDef& op = call.op;
   const int inputs = call.inputs.size();
-  if (std::none_of(call.outputs.begin(), call.outputs.end(), [](const NDArray& y) { return is_inexact(y.dtype()); })) return;
+  if (std::none_of(call.outputs.begin(), call.outputs.end(), [](const NDArray& y) { return is_inexact(y.dtype()); }))
+    return;
 
   constexpr int few = 4;
   std::int32_t found[few];

@@ -15,21 +15,25 @@ constexpr std::string_view gradient_name = "Tape::gradient";
 
 /// Refuses an array whose elements are not independent numbers.
 void check_differentiable(std::string_view caller, const NDArray& x, std::string_view what, std::size_t index) {
-  if (!x.defined()) fail(caller, "{} {} is undefined", what, index);
+  if (!x.defined() || detail::storage(x).kind != detail::Storage::Kind::plain) {
+    detail::require_data(caller, x, fmt::format("{} {}", what, index));
+  }
   if (!detail::is_inexact(x.dtype())) {
     fail(caller, "{} {} is {}, and only floating and complex arrays have gradients", what, index, x.dtype());
   }
   if (!x.is_contiguous() && detail::is_broadcast(detail::raw(x))) {
     fail(caller, "{} {} is a broadcast view, whose elements share memory; copy() it first", what, index);
   }
-  if (detail::storage(x).self_overlapping) fail(caller, "{} {} lies in borrowed memory whose strides overlap", what, index);
+  if (detail::storage(x).self_overlapping)
+    fail(caller, "{} {} lies in borrowed memory whose strides overlap", what, index);
 }
 
 /// The upstream gradient in the target's shape and dtype.
 NDArray seed(const NDArray& target, const NDArray& upstream) {
-  detail::require_defined(gradient_name, target, "the target");
+  detail::require_data(gradient_name, target, "the target");
   if (!upstream.defined()) {
-    if (is_complex(target.dtype())) fail(gradient_name, "the target is complex; make it real, or give an upstream gradient");
+    if (is_complex(target.dtype()))
+      fail(gradient_name, "the target is complex; make it real, or give an upstream gradient");
     NDArray one = detail::from_scalar(1, target.dtype());
     return target.rank() == 0 ? std::move(one) : broadcast_to(one, target.shape());
   }
@@ -76,8 +80,12 @@ bool detail::is_recorded(const NDArray& x) {
 
 void detail::without_recording(FunctionRef<void()> work) {
   struct Muted {
-    Muted() { for_each_recording([](Recording& recording) { recording.mute(); }); }
-    ~Muted() { for_each_recording([](Recording& recording) { recording.unmute(); }); }
+    Muted() {
+      for_each_recording([](Recording& recording) { recording.mute(); });
+    }
+    ~Muted() {
+      for_each_recording([](Recording& recording) { recording.unmute(); });
+    }
   } const muted;
   work();
 }
@@ -85,7 +93,9 @@ void detail::without_recording(FunctionRef<void()> work) {
 Tape::Pause::Pause(Recording& recording) noexcept : recording_(recording) { recording.mute(); }
 Tape::Pause::~Pause() { recording_.unmute(); }
 
-Tape::Tape(const TapeOptions& options) : recording_(new Recording), reusable_(options.reusable) { recording_->attach(); }
+Tape::Tape(const TapeOptions& options) : recording_(new Recording), reusable_(options.reusable) {
+  recording_->attach();
+}
 
 Tape::~Tape() {
   if (recording_->attached() && !recording_->at_home()) {
@@ -97,7 +107,8 @@ Tape::~Tape() {
 
 Recording& Tape::usable(std::string_view caller) const {
   if (!recording_->at_home()) fail(caller, "a tape belongs to the thread that made it");
-  if (!recording_->attached()) fail(caller, "gradient() has ended this tape; make it with {{.reusable = true}} to ask again");
+  if (!recording_->attached())
+    fail(caller, "gradient() has ended this tape; make it with {{.reusable = true}} to ask again");
   if (recording_->in_backward) fail(caller, "this tape is in the middle of its backward pass");
   return *recording_;
 }
@@ -123,12 +134,14 @@ void Tape::differentiate(std::span<const NDArray> targets, std::span<const NDArr
   for (std::size_t i = 0; i < sources.size(); ++i) {
     check_differentiable(gradient_name, sources[i], "source", i);
     if (recording.follows(sources[i])) continue;
-    fail(gradient_name, "source {} ({} {}) was never watched; call watch() on it before it is used", i, sources[i].dtype(), sources[i].shape());
+    fail(gradient_name, "source {} ({} {}) was never watched; call watch() on it before it is used", i,
+         sources[i].dtype(), sources[i].shape());
   }
   detail::PoolVector<NDArray> seeds;
   {
     const Pause paused(recording);
-    for (std::size_t i = 0; i < targets.size(); ++i) seeds.push_back(seed(targets[i], upstream.empty() ? NDArray() : upstream[i]));
+    for (std::size_t i = 0; i < targets.size(); ++i)
+      seeds.push_back(seed(targets[i], upstream.empty() ? NDArray() : upstream[i]));
   }
   const BackwardScope scope(recording, reusable_);
   recording.check_snapshots();

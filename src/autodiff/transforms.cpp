@@ -39,7 +39,9 @@ class Pushforward {
   }
 
   NDArray operator()(const Arrays& tangents) { return tape_.gradients(gradients_, {upstream_}, tangents)[0]; }
-  NDArray operator()(std::size_t argument, const NDArray& tangent) { return tape_.gradient(gradients_[argument], upstream_, tangent); }
+  NDArray operator()(std::size_t argument, const NDArray& tangent) {
+    return tape_.gradient(gradients_[argument], upstream_, tangent);
+  }
 
  private:
   Tape tape_;
@@ -53,7 +55,8 @@ void check_vectors(std::string_view caller, const Arrays& x, const Arrays& vecto
   for (std::size_t i = 0; i < x.size(); ++i) {
     if (!x[i].defined() || !is_inexact(x[i].dtype())) continue;
     if (!vectors[i].defined()) fail(caller, "vector {} is undefined", i);
-    if (vectors[i].shape() != x[i].shape()) fail(caller, "vector {} has shape {}, and its argument has {}", i, vectors[i].shape(), x[i].shape());
+    if (vectors[i].shape() != x[i].shape())
+      fail(caller, "vector {} has shape {}, and its argument has {}", i, vectors[i].shape(), x[i].shape());
   }
 }
 
@@ -115,7 +118,8 @@ Derived hessian_product(ArraysFunction f, const Arrays& x, const Arrays& directi
   Tape outer;
   const Arguments arguments("hvp", x, outer);
   const auto [value, gradients] = pull_back("hvp", f, arguments.all(), {});
-  return {value, arguments.widened(outer.gradients(arguments.narrowed(gradients), arguments.watched(), arguments.narrowed(directions)))};
+  return {value, arguments.widened(outer.gradients(arguments.narrowed(gradients), arguments.watched(),
+                                                   arguments.narrowed(directions)))};
 }
 
 Derived jacobians(std::string_view caller, ArraysFunction f, const Arrays& x) {
@@ -127,7 +131,8 @@ Derived jacobians(std::string_view caller, ArraysFunction f, const Arrays& x) {
     columns += argument.size();
     any_complex |= is_complex(argument.dtype());
   }
-  if (any_complex) fail(caller, "a complex function has no single Jacobian; pass real and imaginary parts, or use vjp or jvp");
+  if (any_complex)
+    fail(caller, "a complex function has no single Jacobian; pass real and imaginary parts, or use vjp or jvp");
   std::optional<Arrays> result;
   if (columns < taped.value.size()) result = jacobians_by_columns(taped);
   return {taped.value, taped.x.widened(result ? std::move(*result) : jacobians_by_rows(taped))};
@@ -140,7 +145,8 @@ NDArray hessian_of(ArraysFunction f, const NDArray& x) {
 
 }  // namespace detail
 
-std::vector<NDArray> Op::backward(const std::vector<NDArray>& inputs, const std::vector<NDArray>& upstream, const Attrs& attrs) const {
+std::vector<NDArray> Op::backward(const std::vector<NDArray>& inputs, const std::vector<NDArray>& upstream,
+                                  const Attrs& attrs) const {
   Tape tape;
   const detail::Arguments x(name(), inputs, tape);
   const std::vector<NDArray> outputs = run(x.all(), attrs);

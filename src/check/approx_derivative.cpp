@@ -177,7 +177,7 @@ class Differencer {
 }  // namespace
 
 NDArray numerical_jacobian(ArraysFunction f, const NDArray& x, const DerivativeOptions& options) {
-  require_defined(caller, x, "x");
+  require_data(caller, x, "x");
   if (is_complex(x.dtype())) fail(caller, "x is {}; pass its real and imaginary parts as one real array", x.dtype());
   // Differences of differences would be no derivative, so outer tapes take the result for a constant.
   const Unobserved unobserved;

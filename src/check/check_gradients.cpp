@@ -18,17 +18,23 @@ constexpr int highest_order = 8;
 constexpr std::uint64_t seed_scramble = 0x9E3779B97F4A7C15;
 
 void check_options(const Arrays& arrays, const std::vector<std::string>& names, const CheckOptions& options) {
-  if (options.order < 1 || options.order > highest_order) fail(caller, "order is {}, and must be from 1 to {}", options.order, highest_order);
-  if (options.step && !(*options.step > 0 && std::isfinite(*options.step))) fail(caller, "step is {}, and must be above 0", *options.step);
-  if (!(options.rtol.value_or(0) >= 0 && options.atol.value_or(0) >= 0)) fail(caller, "rtol and atol must be 0 or more");
-  if (options.max_entries.value_or(0) < 0) fail(caller, "max_entries is {}, and must be 0 or more", *options.max_entries);
-  if (options.masks.size() > arrays.size()) fail(caller, "there are {} masks for {} inputs and parameters", options.masks.size(), arrays.size());
+  if (options.order < 1 || options.order > highest_order)
+    fail(caller, "order is {}, and must be from 1 to {}", options.order, highest_order);
+  if (options.step && !(*options.step > 0 && std::isfinite(*options.step)))
+    fail(caller, "step is {}, and must be above 0", *options.step);
+  if (!(options.rtol.value_or(0) >= 0 && options.atol.value_or(0) >= 0))
+    fail(caller, "rtol and atol must be 0 or more");
+  if (options.max_entries.value_or(0) < 0)
+    fail(caller, "max_entries is {}, and must be 0 or more", *options.max_entries);
+  if (options.masks.size() > arrays.size())
+    fail(caller, "there are {} masks for {} inputs and parameters", options.masks.size(), arrays.size());
   for (std::size_t i = 0; i < arrays.size(); ++i) {
-    require_defined(caller, arrays[i], names[i]);
+    require_data(caller, arrays[i], names[i]);
     if (i >= options.masks.size() || !options.masks[i].defined()) continue;
     const NDArray& mask = options.masks[i];
     if (mask.dtype() != DType::boolean || !broadcasts_to(mask.shape(), arrays[i].shape())) {
-      fail(caller, "the mask of {} is {} {}, and must be boolean and broadcast to {}", names[i], mask.dtype(), mask.shape(), arrays[i].shape());
+      fail(caller, "the mask of {} is {} {}, and must be boolean and broadcast to {}", names[i], mask.dtype(),
+           mask.shape(), arrays[i].shape());
     }
   }
 }
@@ -37,7 +43,8 @@ DType widest(DType dtype) { return is_inexact(dtype) ? promote_types(dtype, DTyp
 
 class Check {
  public:
-  Check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options) : f_(f), options_(options), generator_(options.seed ^ seed_scramble), input_count_(std::ssize(inputs)) {
+  Check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options)
+      : f_(f), options_(options), generator_(options.seed ^ seed_scramble), input_count_(std::ssize(inputs)) {
     given_.inputs = inputs;
     for (std::size_t i = 0; i < inputs.size(); ++i) given_.names.push_back(fmt::format("input {}", i));
     for (std::size_t i = 0; i < options.parameters.size(); ++i) {
@@ -58,12 +65,16 @@ class Check {
       if (!check_order(*subject, order)) break;
       if (order == options_.order) {
         findings_.ok = true;
-        if (findings_.sensitivity > 0) notes_.insert(0, report_line("limit", fmt::format("an error of {:.0e} of the largest gradient would have shown", findings_.sensitivity)));
+        if (findings_.sensitivity > 0)
+          notes_.insert(0,
+                        report_line("limit", fmt::format("an error of {:.0e} of the largest gradient would have shown",
+                                                         findings_.sensitivity)));
         break;
       }
       subject.emplace(gradient_problem(subject->problem, subject->upstream), generator_);
     }
-    findings_.text = fmt::format("gradient check {}: {}{}{}", findings_.ok ? "passed" : "failed", headline_, details_, notes_);
+    findings_.text =
+        fmt::format("gradient check {}: {}{}{}", findings_.ok ? "passed" : "failed", headline_, details_, notes_);
     return std::move(findings_);
   }
 
@@ -71,7 +82,8 @@ class Check {
   /// Calls the user's function, with the captured parameters replaced by the arguments that follow its own.
   Arrays call(const Arrays& arguments) {
     std::optional<Substitution> stand_ins;
-    if (!options_.parameters.empty()) substitute(stand_ins, std::span(arguments).subspan(static_cast<std::size_t>(input_count_)));
+    if (!options_.parameters.empty())
+      substitute(stand_ins, std::span(arguments).subspan(static_cast<std::size_t>(input_count_)));
     struct InCall {
       ~InCall() { sandbox.end_call(); }
       Sandbox& sandbox;
@@ -116,7 +128,9 @@ class Check {
       refusal = error.what();
     }
     Subject subject(given_, generator_);
-    if (!subject.backward_error) notes_ += report_line("note", fmt::format("checked in {}, because float64 gave \"{}\"", narrow->dtype(), refusal));
+    if (!subject.backward_error)
+      notes_ +=
+          report_line("note", fmt::format("checked in {}, because float64 gave \"{}\"", narrow->dtype(), refusal));
     return subject;
   }
 
@@ -130,8 +144,10 @@ class Check {
     findings_.repeatable = false;
     headline_ = "the function is not repeatable: two calls with the same inputs gave different outputs";
     if (!options_.replay && (!subject.random_op.empty() || sandbox_.has_written())) {
-      details_ = report_line("cause", fmt::format("it {}; {{.replay = true}} starts every call from the same state",
-                                                  subject.random_op.empty() ? "writes to an array that it captures" : "draws random numbers with " + subject.random_op));
+      details_ = report_line("cause",
+                             fmt::format("it {}; {{.replay = true}} starts every call from the same state",
+                                         subject.random_op.empty() ? "writes to an array that it captures"
+                                                                   : "draws random numbers with " + subject.random_op));
     }
     return false;
   }
@@ -189,6 +205,8 @@ class Check {
 
 }  // namespace
 
-GradCheck run_check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options) { return GradCheck(Check(f, inputs, options).run()); }
+GradCheck run_check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options) {
+  return GradCheck(Check(f, inputs, options).run());
+}
 
 }  // namespace ndtape::detail

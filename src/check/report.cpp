@@ -22,7 +22,9 @@ std::int64_t total(const std::vector<Survey>& surveys, Verdict verdict) {
 
 }  // namespace
 
-std::string report_line(std::string_view label, std::string_view text) { return fmt::format("\n  {:8} {}", label, text); }
+std::string report_line(std::string_view label, std::string_view text) {
+  return fmt::format("\n  {:8} {}", label, text);
+}
 
 std::string describe_failure(const Subject& subject, const std::vector<Survey>& surveys) {
   std::vector<std::string> parts;
@@ -30,7 +32,8 @@ std::string describe_failure(const Subject& subject, const std::vector<Survey>& 
     const std::string& name = subject.problem.names[found.variable->input];
     const std::int64_t wrong = found.count(Verdict::wrong), checked = std::ssize(found.entries);
     if (wrong > 0) {
-      parts.push_back(fmt::format("{} of {}{} of {} {} wrong", wrong, counted(checked, "entry", "entries"), checked < found.picked ? " checked" : "", name, wrong == 1 ? "is" : "are"));
+      parts.push_back(fmt::format("{} of {}{} of {} {} wrong", wrong, counted(checked, "entry", "entries"),
+                                  checked < found.picked ? " checked" : "", name, wrong == 1 ? "is" : "are"));
     } else if (found.wrong_directions > 0) {
       parts.push_back(fmt::format("the gradient of {} is wrong along random directions", name));
     }
@@ -46,7 +49,9 @@ std::string describe_failure(const Subject& subject, const std::vector<Survey>& 
 std::string describe_entry(const EntryCheck& entry) {
   const double apart = std::abs(entry.tape - entry.numerical) / std::abs(entry.numerical);
   const int digits = apart < 1e-3 ? 3 + static_cast<int>(std::min(-std::log10(apart), 12.0)) : 5;
-  return fmt::format("{}{}  tape {:#.{}g}  numerical {:#.{}g} ± {:.0e}", entry.index, entry.imaginary ? " imaginary part" : "", entry.tape, digits, entry.numerical, digits, entry.tolerance);
+  return fmt::format("{}{}  tape {:#.{}g}  numerical {:#.{}g} ± {:.0e}", entry.index,
+                     entry.imaginary ? " imaginary part" : "", entry.tape, digits, entry.numerical, digits,
+                     entry.tolerance);
 }
 
 std::string describe_verdicts(const std::vector<Survey>& surveys) {
@@ -72,14 +77,17 @@ std::string describe_coverage(const Subject& subject, const std::vector<Survey>&
   }
   std::string text;
   if (directions > 0) {
-    text += report_line("covered", fmt::format("{} of {} entries: {} one by one, the others along {}", covered, picked, alone, counted(directions, "random direction", "random directions")));
+    text += report_line("covered", fmt::format("{} of {} entries: {} one by one, the others along {}", covered, picked,
+                                               alone, counted(directions, "random direction", "random directions")));
   }
   if (subject.non_finite_outputs > 0) {
-    text += report_line("skipped", counted(subject.non_finite_outputs, "output that is", "outputs that are") + " NaN or infinite");
+    text += report_line("skipped",
+                        counted(subject.non_finite_outputs, "output that is", "outputs that are") + " NaN or infinite");
   }
   for (std::size_t i = 0; i < subject.problem.inputs.size(); ++i) {
     const DType dtype = subject.problem.inputs[i].dtype();
-    if (!is_inexact(dtype)) text += report_line("skipped", fmt::format("{}, which is {}", subject.problem.names[i], dtype));
+    if (!is_inexact(dtype))
+      text += report_line("skipped", fmt::format("{}, which is {}", subject.problem.names[i], dtype));
   }
   return text;
 }
@@ -88,13 +96,17 @@ std::string describe_silence(const Subject& subject, const std::vector<Survey>& 
   if (std::all_of(surveys.begin(), surveys.end(), [](const Survey& found) { return found.picked == 0; })) {
     return "there is no floating or complex entry to check";
   }
-  if (subject.non_finite_outputs > 0 && subject.non_finite_outputs == std::ssize(subject.outputs)) return "every output is NaN or infinite";
+  if (subject.non_finite_outputs > 0 && subject.non_finite_outputs == std::ssize(subject.outputs))
+    return "every output is NaN or infinite";
   double least = std::numeric_limits<double>::infinity();
   for (const Survey& found : surveys) {
     for (const EntryCheck& entry : found.entries) least = std::min(least, entry.tolerance);
   }
   if (!std::isfinite(least)) return "the function has no finite slope on either side of any entry";
-  return fmt::format("every entry is too noisy to tell: differences are uncertain by {:.0e} or more, which hides the gradient. Remove a large offset from the output, or move the inputs away from jumps", least);
+  return fmt::format(
+      "every entry is too noisy to tell: differences are uncertain by {:.0e} or more, which hides the gradient. Remove "
+      "a large offset from the output, or move the inputs away from jumps",
+      least);
 }
 
 }  // namespace detail

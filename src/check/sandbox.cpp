@@ -29,7 +29,8 @@ void Sandbox::end_call() noexcept {
 bool Sandbox::has_written() const {
   return std::any_of(backups_.begin(), backups_.end(), [](const auto& backup) {
     const NDArray& whole = backup.second.whole;
-    return is_inexact(whole.dtype()) && std::memcmp(raw(whole).base, raw(backup.second.elements).base, storage(whole).bytes) != 0;
+    return is_inexact(whole.dtype()) &&
+           std::memcmp(raw(whole).base, raw(backup.second.elements).base, storage(whole).bytes) != 0;
   });
 }
 

@@ -15,7 +15,9 @@ namespace {
 constexpr std::string_view caller = "check_gradients";
 
 RawArray over_reals(const double* reals, const Shape& shape, DType like) {
-  return {{shape, contiguous_strides(shape)}, const_cast<double*>(reals), element_count(shape),
+  return {{shape, contiguous_strides(shape)},
+          const_cast<double*>(reals),
+          element_count(shape),
           is_complex(like) ? DType::complex128 : DType::float64};
 }
 
@@ -84,7 +86,8 @@ double largest_finite(std::span<const double> values) {
 }
 
 double representable(double value, DType dtype) {
-  visit_dtype(float_types + half_types, real_dtype(dtype), [&]<class T>(T) { value = convert<double>(convert<T>(value)); });
+  visit_dtype(float_types + half_types, real_dtype(dtype),
+              [&]<class T>(T) { value = convert<double>(convert<T>(value)); });
   return value;
 }
 
@@ -119,7 +122,8 @@ Subject::Subject(Problem given, random::Generator& generator) : problem(std::mov
   }
   draw_upstream(y, generator);
   for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
-    if (is_inexact(problem.inputs[i].dtype())) variables.push_back({static_cast<int>(i), reals_of(problem.inputs[i]), {}});
+    if (is_inexact(problem.inputs[i].dtype()))
+      variables.push_back({static_cast<int>(i), reals_of(problem.inputs[i]), {}});
   }
   try {
     const Arrays found = tape.gradients(y, x.watched(), upstream);

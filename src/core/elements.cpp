@@ -1,6 +1,7 @@
 // The program's own access to an array's elements.
 
 #include "core/visit_dtype.hpp"
+#include "dispatch/symbol.hpp"
 #include "kernels/copy.hpp"
 #include "ndtape/core/ndarray.hpp"
 #include "runtime/observer.hpp"
@@ -19,7 +20,7 @@ NDArray stand_in_for(const NDArray& x) {
 }
 
 void announce_read(std::string_view caller, const NDArray& x, DType wanted) {
-  detail::require_defined(caller, x);
+  detail::require_data(caller, x);
   if (is_complex(x.dtype()) && !is_complex(wanted) && wanted != DType::boolean) {
     fail(caller, "{} to {} would drop the imaginary part; take real() or abs() first", x.dtype(), wanted);
   }
@@ -36,6 +37,13 @@ Scalar read(const RawArray& x, std::int64_t offset) {
 
 void detail::require_defined(std::string_view caller, const NDArray& x, std::string_view what) {
   if (!x.defined()) fail(caller, "{} is undefined: it was never given a value, or was moved from", what);
+}
+
+void detail::require_data(std::string_view caller, const NDArray& x, std::string_view what) {
+  require_defined(caller, x, what);
+  if (const Symbol* symbol = symbol_of(x)) {
+    fail(caller, "{} is the graph variable \"{}\", which has no elements until its graph runs", what, symbol->name());
+  }
 }
 
 Scalar NDArray::only_element(std::string_view caller, DType wanted) const {
@@ -59,6 +67,13 @@ Scalar NDArray::element(const Ints& indices, DType wanted) const {
   return read(raw_, offset);
 }
 
+std::size_t NDArray::readable_size() const {
+  detail::require_data("to_vector", *this);
+  // Only a broadcast view can claim more elements than any memory holds.
+  if (size() > std::int64_t{1} << 40) fail("to_vector", "an array of shape {} is too large for a vector", shape());
+  return static_cast<std::size_t>(size());
+}
+
 void NDArray::copy_elements(void* destination, DType wanted) const {
   if (const NDArray other = stand_in_for(*this); other.defined()) return other.copy_elements(destination, wanted);
   announce_read("to_vector", *this, wanted);
@@ -66,8 +81,9 @@ void NDArray::copy_elements(void* destination, DType wanted) const {
 }
 
 void* NDArray::open(std::string_view caller, DType wanted, int wanted_rank, bool writable) const {
-  if (const NDArray other = stand_in_for(*this); other.defined()) return other.open(caller, wanted, wanted_rank, writable);
-  detail::require_defined(caller, *this);
+  if (const NDArray other = stand_in_for(*this); other.defined())
+    return other.open(caller, wanted, wanted_rank, writable);
+  detail::require_data(caller, *this);
   if (wanted != dtype()) fail(caller, "the array is {}, not {}; astype() converts", dtype(), wanted);
   if (wanted_rank == contiguous_rank && !is_contiguous()) {
     fail(caller, "shape {} with strides {} is not C-contiguous; use contiguous() or accessor()", shape(), strides());

@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "core/float_text.hpp"
+#include "dispatch/symbol.hpp"
 
 namespace ndtape {
 namespace detail {
@@ -158,6 +159,8 @@ class Page {
 
 std::string format_array(const NDArray& x, NumberStyle style) {
   if (!x.defined()) return "undefined";
+  if (const detail::Symbol* symbol = detail::symbol_of(x))
+    return fmt::format("{} ({} {})", symbol->name(), x.dtype(), x.shape());
   if (x.size() == 0) return "[]";
   if (x.rank() == 0) {
     if (is_inexact(x.dtype())) return lone_number(x.item<std::complex<double>>(), x.dtype(), style);

@@ -4,6 +4,7 @@
 
 #include "dispatch/promotion.hpp"
 #include "dispatch/running.hpp"
+#include "dispatch/symbol.hpp"
 #include "runtime/substitution.hpp"
 
 namespace ndtape {
@@ -79,6 +80,13 @@ NDArray run_view(const OpDef& op, const NDArray& x, const void* params) {
   return output;
 }
 
+const Symbol* first_symbol(Operands operands) {
+  for (const Operand& operand : operands) {
+    if (const Symbol* symbol = operand.array() != nullptr ? symbol_of(*operand.array()) : nullptr) return symbol;
+  }
+  return nullptr;
+}
+
 [[gnu::noinline]] NDArray run_any(const OpDef& op, Operands operands, const void* params) {
   for (const Operand& operand : operands) {
     if (!Internals::is_destination(operand)) continue;
@@ -88,6 +96,7 @@ NDArray run_view(const OpDef& op, const NDArray& x, const void* params) {
     dispatch_into(op, {operand.array(), 1}, operands, params);
     return *operand.array();
   }
+  if (const Symbol* symbol = first_symbol(operands)) return std::move(symbol->apply(op, operands, params)[0]);
   Promoted promoted(op, operands, params);
   if (op.form == Form::view) return run_view(op, promoted.inputs()[0], params);
   if (promoted.computed() == promoted.common()) return run_promoted(op, operands, promoted, params);
@@ -108,7 +117,7 @@ NDArray run_one(const OpDef& op, Operands operands, const void* params) {
     const Operand& operand = operands[static_cast<std::size_t>(i)];
     arrays[i] = operand.array();
     if (arrays[i] == nullptr || Internals::is_destination(operand) || !arrays[i]->defined() ||
-        arrays[i]->dtype() != arrays[0]->dtype()) {
+        storage(*arrays[i]).kind != Storage::Kind::plain || arrays[i]->dtype() != arrays[0]->dtype()) {
       return run_any(op, operands, params);
     }
   }
@@ -131,6 +140,13 @@ NDArray run_one(const OpDef& op, Operands operands, const void* params) {
   return run_into_new(op, kernel, inputs, params, shape, dtype);
 }
 
+[[gnu::noinline]] NDArray run_attended(const OpDef& op, Operands operands, const void* params) {
+  // A write opens its own scope.
+  if (std::any_of(operands.begin(), operands.end(), Internals::is_destination)) return run_any(op, operands, params);
+  const OpScope scope(op, Phase::forward);
+  return substitution != nullptr ? run_any(op, SubstitutedOperands(operands), params) : run_any(op, operands, params);
+}
+
 std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const Attrs& given) {
   const Attrs attrs = op.custom->with_defaults(given);
   const void* params = &attrs;
@@ -151,6 +167,7 @@ std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const Attrs& giv
 }
 
 std::vector<NDArray> run_several(const OpDef& op, Operands operands, const void* params) {
+  if (const Symbol* symbol = first_symbol(operands)) return symbol->apply(op, operands, params);
   const Promoted promoted(op, operands, params);
   const Inputs inputs = promoted.inputs();
   if (op.form == Form::custom) return run_custom(op, inputs, *static_cast<const Attrs*>(params));
@@ -191,15 +208,18 @@ std::vector<Shape> output_shapes(const OpDef& op, Inputs inputs, const void* par
 
 NDArray dispatch(const OpDef& op, Operands operands, const void* params) {
   return as_op(op, [&] {
-    if (substitution != nullptr) [[unlikely]] return run_any(op, SubstitutedOperands(operands), params);
+    if (substitution != nullptr || observers.scoped) [[unlikely]]
+      return run_attended(op, operands, params);
     return run_one(op, operands, params);
   });
 }
 
 std::vector<NDArray> dispatch_all(const OpDef& op, Operands operands, const void* params) {
   if (op.shapes == nullptr && op.form != Form::custom) return {dispatch(op, operands, params)};
+  const OpScope scope(op, Phase::forward);
   return as_op(op, [&] {
-    if (substitution != nullptr) [[unlikely]] return run_several(op, SubstitutedOperands(operands), params);
+    if (substitution != nullptr) [[unlikely]]
+      return run_several(op, SubstitutedOperands(operands), params);
     return run_several(op, operands, params);
   });
 }

@@ -6,25 +6,12 @@
 
 #include "dispatch/promotion.hpp"
 #include "dispatch/running.hpp"
+#include "dispatch/symbol.hpp"
 
 namespace ndtape {
 namespace {
 
 using namespace detail;
-
-/// An array that shape rules can read, and that has no elements.
-NDArray stand_in(const ArraySpec& spec) {
-  if (spec.shape.rank() > max_rank) refuse("an array has at most {} axes, not {}", max_rank, spec.shape.rank());
-  for (const std::int64_t size : spec.shape) {
-    if (size < unknown_size) refuse("the shape {} has a size below -1", spec.shape);
-  }
-  NDArray array = allocate({0}, spec.dtype);
-  RawArray& view = Internals::raw(array);
-  view.shape = spec.shape;
-  view.strides = Strides::filled(spec.shape.rank(), 0);
-  view.size = element_count(spec.shape);
-  return array;
-}
 
 std::vector<Shape> infer_shapes(const OpDef& op, Inputs inputs, const void* params) {
   for (int i = 0; i < inputs.size() && !op.any_rank; ++i) {
@@ -39,6 +26,41 @@ std::vector<Shape> infer_shapes(const OpDef& op, Inputs inputs, const void* para
 }
 
 }  // namespace
+
+NDArray detail::without_data(const ArraySpec& spec) {
+  if (spec.shape.rank() > max_rank) refuse("an array has at most {} axes, not {}", max_rank, spec.shape.rank());
+  for (const std::int64_t size : spec.shape) {
+    if (size < unknown_size) refuse("the shape {} has a size below -1", spec.shape);
+  }
+  NDArray array;
+  Internals::storage(array) = StorageRef(allocate_storage(0));
+  RawArray& view = Internals::raw(array);
+  view.dtype = spec.dtype;
+  view.shape = spec.shape;
+  view.strides = Strides::filled(spec.shape.rank(), 0);
+  view.size = element_count(spec.shape);
+  return array;
+}
+
+std::vector<ArraySpec> detail::infer(const OpDef& op, Operands operands, const void* params) {
+  const DType common = common_type(op, operands, params);
+  std::vector<NDArray> arrays;
+  std::vector<const NDArray*> pointers;
+  arrays.reserve(operands.size());
+  for (const Operand& operand : operands) {
+    const DType dtype = op.promoted.contains(static_cast<int>(arrays.size())) ? common : operand_dtype(operand);
+    pointers.push_back(
+        &arrays.emplace_back(without_data({operand.array() != nullptr ? operand.array()->shape() : Shape(), dtype})));
+  }
+  const Inputs inputs(pointers.data(), static_cast<int>(pointers.size()));
+  if (op.form == OpDef::Form::custom)
+    return op.custom->infer(inputs, op.custom->with_defaults(*static_cast<const Attrs*>(params)));
+  std::vector<ArraySpec> specs;
+  for (Shape& shape : infer_shapes(op, inputs, params)) {
+    specs.emplace_back(std::move(shape), op.result(common, params, static_cast<int>(specs.size())));
+  }
+  return specs;
+}
 
 std::string_view Op::name() const noexcept { return definition_->name; }
 
@@ -55,22 +77,9 @@ void Op::run_into(const std::vector<NDArray>& outputs, const std::vector<NDArray
 std::vector<ArraySpec> Op::infer(const std::vector<ArraySpec>& inputs, const Attrs& attrs) const {
   const OpDef& op = *definition_;
   return as_op(op, [&] {
-    const OwnedParams params(*op.params, attrs);
     std::vector<NDArray> arrays(inputs.size());
-    std::transform(inputs.begin(), inputs.end(), arrays.begin(), stand_in);
-    const DType common = common_type(op, operands_of(arrays), params.get());
-    std::vector<const NDArray*> pointers;
-    for (NDArray& array : arrays) {
-      if (op.promoted.contains(static_cast<int>(pointers.size()))) Internals::raw(array).dtype = common;
-      pointers.push_back(&array);
-    }
-    const Inputs promoted(pointers.data(), static_cast<int>(pointers.size()));
-    if (op.form == OpDef::Form::custom) return op.custom->infer(promoted, op.custom->with_defaults(attrs));
-    std::vector<ArraySpec> specs;
-    for (Shape& shape : infer_shapes(op, promoted, params.get())) {
-      specs.emplace_back(std::move(shape), op.result(common, params.get(), static_cast<int>(specs.size())));
-    }
-    return specs;
+    std::transform(inputs.begin(), inputs.end(), arrays.begin(), without_data);
+    return detail::infer(op, operands_of(arrays), OwnedParams(*op.params, attrs).get());
   });
 }
 

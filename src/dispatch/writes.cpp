@@ -2,13 +2,17 @@
 
 #include "dispatch/promotion.hpp"
 #include "dispatch/running.hpp"
+#include "dispatch/symbol.hpp"
 #include "runtime/substitution.hpp"
 
 namespace ndtape::detail {
 namespace {
 
 void check_writable(const NDArray& target) {
-  if (!target.defined()) refuse("the array to write to is undefined");
+  if (const Symbol* symbol = symbol_of(target)) {
+    refuse("cannot write in place to the graph variable \"{}\"; use Graph::assign or Graph::set", symbol->name());
+  }
+  require_data(unnamed, target, "the array to write to");
   if (storage(target).self_overlapping)
     refuse("cannot write to borrowed memory whose strides {} overlap", target.strides());
   if (storage(target).read_only) refuse("cannot write to read-only memory; copy() it first");
@@ -66,6 +70,7 @@ void write(const OpDef& op, Kernel kernel, const NDArray& target, Inputs inputs,
 /// Returns false, having done nothing, where the result has to be computed apart and then copied.
 bool try_direct(const OpDef& op, const NDArray& target, Operands operands, const void* params) {
   if (op.form != OpDef::Form::kernel || op.shapes != nullptr || any_followed(target, operands)) return false;
+  const OpScope scope(op, Phase::forward);
   const Promoted promoted(op, operands, params);
   const Shape shape = output_shape(op, promoted.inputs(), params);
   if (!is_concrete(shape)) return false;
@@ -89,7 +94,7 @@ NDArray without_spare_axes(const NDArray& source, int rank) {
 void copy_over(const NDArray& target, const Operand& operand) {
   static const OpDef& copy = builtin_op("copy");
   check_writable(target);
-  if (operand.array() != nullptr && !operand.array()->defined()) refuse("the array to copy from is undefined");
+  if (operand.array() != nullptr) require_data(unnamed, *operand.array(), "the array to copy from");
   if (is_complex(operand_dtype(operand)) && !is_complex(target.dtype())) {
     refuse("{} to {} would drop the imaginary part; take real() or abs() first", operand_dtype(operand),
            target.dtype());
@@ -110,23 +115,27 @@ void copy_over(const NDArray& target, const Operand& operand) {
   }
   const Kernel kernel = copy.kernel(current_backend, target.dtype());
   if (kernel == nullptr) refuse("copy has no kernel for {}", target.dtype());
+  const OpScope scope(copy, Phase::forward);
   write(copy, kernel, target, {inputs, 1}, &OwnedParams::nothing);
 }
 
 void run_into(const OpDef& op, std::span<const NDArray> outputs, Operands operands, const void* params) {
-    for (const NDArray& target : outputs) check_writable(target);
-    if (outputs.size() == 1 && try_direct(op, outputs[0], operands, params)) return;
+  for (const NDArray& target : outputs) check_writable(target);
+  for (const Operand& operand : operands) {
+    if (operand.array() != nullptr) require_data(unnamed, *operand.array(), "an input");
+  }
+  if (outputs.size() == 1 && try_direct(op, outputs[0], operands, params)) return;
 
-    // Copies of operands are plain arrays, which are neither written to nor given away.
-    const std::vector<Operand> plain(operands.begin(), operands.end());
-    std::vector<NDArray> results = dispatch_all(op, plain, params);
-    if (results.size() != outputs.size()) refuse("it has {} outputs, not {}", results.size(), outputs.size());
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      check_fits(outputs[i], results[i].shape(), results[i].dtype());
-      // A view of an input would change when an earlier output is written over that input.
-      if (results.size() > 1 && !owns_alone(results[i])) results[i] = results[i].copy();
-    }
-    for (std::size_t i = 0; i < results.size(); ++i) copy_over(outputs[i], results[i]);
+  // Copies of operands are plain arrays, which are neither written to nor given away.
+  const std::vector<Operand> plain(operands.begin(), operands.end());
+  std::vector<NDArray> results = dispatch_all(op, plain, params);
+  if (results.size() != outputs.size()) refuse("it has {} outputs, not {}", results.size(), outputs.size());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    check_fits(outputs[i], results[i].shape(), results[i].dtype());
+    // A view of an input would change when an earlier output is written over that input.
+    if (results.size() > 1 && !owns_alone(results[i])) results[i] = results[i].copy();
+  }
+  for (std::size_t i = 0; i < results.size(); ++i) copy_over(outputs[i], results[i]);
 }
 
 }  // namespace

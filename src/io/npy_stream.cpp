@@ -93,7 +93,7 @@ NDArray read_npy(std::istream& stream, std::string_view source) {
 }
 
 NpyWriter::NpyWriter(const NDArray& x) {
-  require_defined(unnamed, x);
+  require_data(unnamed, x);
   const NDArray transposed = with_axes_reversed(x);
   const Order order = !x.is_contiguous() && transposed.is_contiguous() ? Order::f : Order::c;
   elements_ = order == Order::f ? transposed : x;

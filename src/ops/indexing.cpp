@@ -34,7 +34,7 @@ struct Plan {
 
 void add_mask(Plan& plan, const NDArray& mask, const Shape& shape, int source_axis, int view_axis) {
   const Shape masked = detail::sub_shape(shape, source_axis, source_axis + mask.rank());
-  if (mask.shape() != masked)
+  if (!detail::shapes_agree(mask.shape(), masked))
     refuse("a mask of shape {} does not fit {} from axis {} on", mask.shape(), shape, source_axis);
   // A mask of rank 0 adds an axis, and keeps or drops its one position.
   const NDArray positions = argwhere(mask.rank() == 0 ? expand_dims(mask, 0) : mask);
@@ -50,8 +50,10 @@ Plan make_plan(const NDArray& x, const std::vector<Index>& indices) {
   int used = 0;
   for (const Index& index : indices) {
     if (item_of(index).kind == Kind::array && !item_of(index).array->defined()) refuse("an index array is undefined");
+    if (is_mask(item_of(index)) && item_of(index).array->rank() < 0) refuse("the rank of a mask must be known");
     used += axes_used(item_of(index));
   }
+  if (x.rank() < 0) refuse("the rank of the array must be known");
   if (used > x.rank()) refuse("{} indices are too many for an array of shape {}", used, x.shape());
 
   Plan plan;
@@ -92,7 +94,7 @@ void check_indices(const Plan& plan, const Shape& shape) {
   for (int i = 0; i < plan.source_axes.rank(); ++i) {
     const int axis = static_cast<int>(plan.source_axes[i]);
     const NDArray& indices = plan.arrays[static_cast<std::size_t>(i)];
-    if (axis < 0 || (excused && indices.rank() > 0)) continue;
+    if (axis < 0 || shape[axis] == detail::unknown_size || (excused && indices.rank() > 0)) continue;
     const NDArray line = broadcast_to(zeros({}, DType::boolean), detail::joined(Shape::filled(axis, 1), {shape[axis]}));
     take(line, flatten(indices), axis);
   }

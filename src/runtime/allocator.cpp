@@ -198,7 +198,9 @@ void destroy_storage(Storage* storage) noexcept {
 
 void* pool_allocate(std::size_t bytes) { return allocate_storage(bytes)->data; }
 
-void pool_free(void* data) noexcept { destroy_storage(reinterpret_cast<Storage*>(static_cast<char*>(data) - header_bytes)); }
+void pool_free(void* data) noexcept {
+  destroy_storage(reinterpret_cast<Storage*>(static_cast<char*>(data) - header_bytes));
+}
 
 }  // namespace detail
 

@@ -9,8 +9,11 @@ constinit thread_local ThreadObservers observers;
 namespace {
 
 void recount() noexcept {
-  observers.any_listening = false;
-  for_each_listener([](Observer&) { observers.any_listening = true; });
+  observers.any_listening = observers.scoped = false;
+  for_each_listener([](const Observer& observer) {
+    observers.any_listening = true;
+    observers.scoped |= observer.wants_scopes();
+  });
 }
 
 }  // namespace
@@ -41,6 +44,19 @@ void Observer::unmute() noexcept {
 }
 
 bool Observer::listening() const noexcept { return muted_ == 0 && serial_ > observers.hidden_up_to; }
+
+void OpScope::enter(const OpDef& op, Phase phase) {
+  for_each_listener([&](Observer& observer) {
+    if (observer.wants_scopes()) observer.entered(op, phase);
+  });
+  told_up_to_ = observers.last_serial;
+}
+
+void OpScope::leave() const noexcept {
+  for_each_listener([&](Observer& observer) {
+    if (observer.wants_scopes() && observer.serial_ <= told_up_to_) observer.left();
+  });
+}
 
 bool is_followed(const NDArray& x) {
   bool followed = false;

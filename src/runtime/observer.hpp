@@ -7,11 +7,16 @@
 namespace ndtape::detail {
 
 struct Call;
+struct OpDef;
+
+/// Whether an op itself runs, or its gradient rule.
+enum class Phase : std::uint8_t { forward, backward };
 
 /// Something that the door tells about the ops of one thread, such as a tape.
 class Observer {
  public:
-  Observer() = default;
+  /// Scopes slow every op a little, so only an observer that asks for them is told of them.
+  explicit Observer(bool wants_scopes = false) noexcept : wants_scopes_(wants_scopes) {}
   Observer(const Observer&) = delete;
   Observer& operator=(const Observer&) = delete;
   virtual ~Observer() { detach(); }
@@ -23,6 +28,11 @@ class Observer {
   virtual bool follows(const NDArray&) const { return false; }
   /// The program is about to read elements itself.
   virtual void before_read(const NDArray&) {}
+
+  /// Around an op, with its casts, its parts and its `ran`, or around a gradient rule. They nest, and pair up even when
+  /// an exception passes.
+  virtual void entered(const OpDef&, Phase) {}
+  virtual void left() noexcept {}
 
   // These reach an observer even while it is not listening.
 
@@ -40,18 +50,24 @@ class Observer {
 
   bool attached() const noexcept { return serial_ != 0; }
   bool listening() const noexcept;
+  bool wants_scopes() const noexcept { return wants_scopes_; }
   Observer* next() const noexcept { return next_; }
 
  private:
+  friend class OpScope;
+
   Observer* next_ = nullptr;
   std::uint64_t serial_ = 0;
   int muted_ = 0;
+  bool wants_scopes_;
 };
 
 struct ThreadObservers {
   /// The latest to attach.
   Observer* first = nullptr;
   bool any_listening = false;
+  /// Whether one that listens wants scopes.
+  bool scoped = false;
   std::uint64_t last_serial = 0;
   /// Observers that attached no later than this do not listen.
   std::uint64_t hidden_up_to = 0;
@@ -68,6 +84,28 @@ template <class F> void for_each_listener(const F& f) {
     if (observer.listening()) f(observer);
   });
 }
+
+/// Tells the observers that want scopes of one, while it lives.
+class OpScope {
+ public:
+  OpScope(const OpDef& op, Phase phase) {
+    if (observers.scoped) [[unlikely]]
+      enter(op, phase);
+  }
+  ~OpScope() {
+    if (told_up_to_ != 0) [[unlikely]]
+      leave();
+  }
+  OpScope(const OpScope&) = delete;
+  OpScope& operator=(const OpScope&) = delete;
+
+ private:
+  void enter(const OpDef& op, Phase phase);
+  void leave() const noexcept;
+
+  /// Observers that attached after this did not see the scope begin.
+  std::uint64_t told_up_to_ = 0;
+};
 
 /// Whether a listening observer follows `x`.
 bool is_followed(const NDArray& x);

@@ -10,11 +10,14 @@ Substitution::Substitution() noexcept : outer_(std::exchange(substitution, this)
 
 Substitution::~Substitution() { substitution = outer_; }
 
-void Substitution::add(const NDArray& original, NDArray stand_in) { stand_ins_[&storage(original)] = std::move(stand_in); }
+void Substitution::add(const NDArray& original, NDArray stand_in) {
+  stand_ins_[&storage(original)] = std::move(stand_in);
+}
 
 NDArray Substitution::operator()(const NDArray& x) const {
   if (!x.defined()) return x;
-  if (const auto found = stand_ins_.find(&storage(x)); found != stand_ins_.end()) return restrided(found->second, raw(x));
+  if (const auto found = stand_ins_.find(&storage(x)); found != stand_ins_.end())
+    return restrided(found->second, raw(x));
   return outer_ != nullptr ? (*outer_)(x) : x;
 }
 

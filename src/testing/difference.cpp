@@ -43,7 +43,8 @@ struct Miss {
 }  // namespace
 
 std::string describe_difference(const NDArray& actual, const NDArray& expected, const testing::Tolerance& tolerance) {
-  if (actual.shape() != expected.shape()) return fmt::format("which has shape {}, not {}", actual.shape(), expected.shape());
+  if (actual.shape() != expected.shape())
+    return fmt::format("which has shape {}, not {}", actual.shape(), expected.shape());
   const Unobserved unobserved;
   const Limits first = limits_of(actual.dtype()), second = limits_of(expected.dtype());
   const double rtol = tolerance.rtol.value_or(std::max(first.rtol, second.rtol));
@@ -55,8 +56,10 @@ std::string describe_difference(const NDArray& actual, const NDArray& expected, 
   const std::vector<bool> unequal = whole ? (actual != expected).to_vector<bool>() : std::vector<bool>(a.size());
   std::vector<Miss> misses;
   for (std::size_t i = 0; i < a.size(); ++i) {
-    const double apart = std::max(std::hypot(distance(a[i].real(), b[i].real()), distance(a[i].imag(), b[i].imag())), unequal[i] ? 1.0 : 0.0);
-    if (apart > 0 && (std::isinf(apart) || !(apart <= atol + rtol * std::abs(b[i])))) misses.push_back({static_cast<std::int64_t>(i), apart});
+    const double apart = std::max(std::hypot(distance(a[i].real(), b[i].real()), distance(a[i].imag(), b[i].imag())),
+                                  unequal[i] ? 1.0 : 0.0);
+    if (apart > 0 && (std::isinf(apart) || !(apart <= atol + rtol * std::abs(b[i]))))
+      misses.push_back({static_cast<std::int64_t>(i), apart});
   }
   if (misses.empty()) return "";
 
@@ -68,7 +71,8 @@ std::string describe_difference(const NDArray& actual, const NDArray& expected, 
   });
   for (auto miss = misses.begin(); miss != shown; ++miss) {
     const Ints index = unravel(miss->position, actual.shape());
-    text += fmt::format("\n  {}  is {}  expected {}  off by {:.3g}", index, element(actual, index), element(expected, index), miss->distance);
+    text += fmt::format("\n  {}  is {}  expected {}  off by {:.3g}", index, element(actual, index),
+                        element(expected, index), miss->distance);
   }
   return text;
 }

@@ -8,9 +8,10 @@
 namespace ndtape::testing {
 
 std::vector<NDArray> layouts(const NDArray& x) {
-  detail::require_defined("layouts", x);
+  detail::require_data("layouts", x);
   const auto filler = [&](const Shape& shape) {
-    return full(shape, detail::is_inexact(x.dtype()) ? Scalar(std::numeric_limits<double>::quiet_NaN()) : Scalar(117), x.dtype());
+    return full(shape, detail::is_inexact(x.dtype()) ? Scalar(std::numeric_limits<double>::quiet_NaN()) : Scalar(117),
+                x.dtype());
   };
   // Gaps along the first and the last axis are enough, and keep the memory in proportion at any rank.
   Shape spaced = x.shape();
@@ -26,7 +27,8 @@ std::vector<NDArray> layouts(const NDArray& x) {
   }
   const NDArray offset = reshape(filler({x.size() + 4})(range(3, x.size() + 3)), x.shape());
   const NDArray strided = filler(spaced)(every_other);
-  return {x.copy(), x.copy(Order::f), offset.assign(x), strided.assign(x), flip(flip(x).copy()), permute(permute(x, rolled).copy(), unrolled)};
+  return {x.copy(),          x.copy(Order::f),     offset.assign(x),
+          strided.assign(x), flip(flip(x).copy()), permute(permute(x, rolled).copy(), unrolled)};
 }
 
 }  // namespace ndtape::testing

@@ -21,9 +21,11 @@ Arrays laid_out(const Arrays& arrays, const Setting& setting) {
 }  // namespace
 
 std::string to_string(const Setting& setting) {
-  constexpr std::string_view names[layout_count] = {"C-ordered", "Fortran-ordered", "offset", "strided", "reversed", "permuted"};
-  return fmt::format("on the {} backend with {}{} inputs{}", setting.backend == Backend::cpu ? "cpu" : "reference", names[setting.layout],
-                     setting.mixed ? " and other" : "", setting.into ? " and given outputs" : "");
+  constexpr std::string_view names[layout_count] = {"C-ordered", "Fortran-ordered", "offset",
+                                                    "strided",   "reversed",        "permuted"};
+  return fmt::format("on the {} backend with {}{} inputs{}", setting.backend == Backend::cpu ? "cpu" : "reference",
+                     names[setting.layout], setting.mixed ? " and other" : "",
+                     setting.into ? " and given outputs" : "");
 }
 
 Trial::Trial(const Op& op, const Arrays& inputs, const Attrs& attrs, const Setting& setting, const Arrays& upstream) {
@@ -37,7 +39,8 @@ Trial::Trial(const Op& op, const Arrays& inputs, const Attrs& attrs, const Setti
   if (!memory.intact()) fault = "it writes outside an array";
 }
 
-void Trial::run(const Op& op, const Arrays& inputs, const Attrs& attrs, const Setting& setting, const Arrays& upstream) {
+void Trial::run(const Op& op, const Arrays& inputs, const Attrs& attrs, const Setting& setting,
+                const Arrays& upstream) {
   std::vector<std::string> before;
   for (const NDArray& x : inputs) before.push_back(bytes_of(x));
   outputs = op.run(inputs, attrs);
@@ -52,7 +55,8 @@ void Trial::run(const Op& op, const Arrays& inputs, const Attrs& attrs, const Se
     // With the blanks back in place, all of the storage must be as it was.
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const NDArray given = std::exchange(outputs[i], outputs[i].copy());
-      if (bytes_of(given.assign(blanks[i])) != gaps[i]) fault = fmt::format("it writes between the elements of output {}", i);
+      if (bytes_of(given.assign(blanks[i])) != gaps[i])
+        fault = fmt::format("it writes between the elements of output {}", i);
     }
   }
 

@@ -33,7 +33,7 @@ class Validator {
       : op_(op), def_(definition_of(op)), inputs_(inputs), options_(options), generator_(options.seed) {
     result_.op = op.name();
     for (int i = 0; i < std::ssize(inputs); ++i) {
-      require_defined("validate_op", inputs[i], fmt::format("input {}", i));
+      require_data("validate_op", inputs[i], fmt::format("input {}", i));
       if (def_.custom == nullptr && !def_.promoted.contains(i)) continue;
       if (!main_ || (is_inexact(inputs[i].dtype()) && !is_inexact(*main_))) main_ = inputs[i].dtype();
     }
@@ -94,7 +94,7 @@ class Validator {
 
   void check_expected(const Arrays& outputs) {
     if (options_.expected.empty()) return;
-    for (const NDArray& y : options_.expected) require_defined("validate_op", y, "an expected output");
+    for (const NDArray& y : options_.expected) require_data("validate_op", y, "an expected output");
     compare("output", outputs, options_.expected, inputs_, "from the expected one");
     result_.checked.emplace_back("the expected outputs");
   }

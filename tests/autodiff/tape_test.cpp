@@ -34,7 +34,8 @@ TEST(Tape, ReturnsGradientsInTheSourcesDtype) {
     EXPECT_EQ(g.dtype(), dtype);
     EXPECT_THAT(g, Are({4, 5}));
   }
-  EXPECT_THAT(gradient_of([](const NDArray& x) { return mean(x); }, ones({1 << 17}, DType::float16))(0), Are({0x1p-17}));
+  EXPECT_THAT(gradient_of([](const NDArray& x) { return mean(x); }, ones({1 << 17}, DType::float16))(0),
+              Are({0x1p-17}));
 }
 
 TEST(Tape, ReturnsGradientsThatShareNoMemory) {
@@ -65,7 +66,10 @@ TEST(Tape, RefusesASourceThatWasNeverWatchedAndStaysUsable) {
   Tape tape;
   tape.watch(x);
   const NDArray y = x * other;
-  EXPECT_THAT(error_of([&] { tape.gradient(y, {x, other}); }), Says("Tape::gradient", "source 1 (float64 [2]) was never watched"));
+  EXPECT_THAT(error_of([&] {
+                tape.gradient(y, {x, other});
+              }),
+              Says("Tape::gradient", "source 1 (float64 [2]) was never watched"));
   EXPECT_THAT(tape.gradient(y, x), Are({5}));
   EXPECT_THAT(error_of([&] { tape.gradient(y, x); }), Says("Tape::gradient", "reusable"));
 }
@@ -83,10 +87,12 @@ TEST(Tape, RefusesArraysThatHaveNoGradient) {
 }
 
 TEST(Tape, FollowsPyTorchsConventionForComplexNumbers) {
-  const NDArray g = gradient_of([](const NDArray& z) { return square(abs(z)) + imag(z) * 10; }, array({std::complex<double>(3, 4)}));
+  const NDArray g =
+      gradient_of([](const NDArray& z) { return square(abs(z)) + imag(z) * 10; }, array({std::complex<double>(3, 4)}));
   EXPECT_THAT(real(g), AreNear({6}));
   EXPECT_THAT(imag(g), AreNear({18}));
-  EXPECT_THAT(gradient_of([](const NDArray& x) { return real(x * std::complex<double>(2, 5)); }, array({1.0})), Are({2}));
+  EXPECT_THAT(gradient_of([](const NDArray& x) { return real(x * std::complex<double>(2, 5)); }, array({1.0})),
+              Are({2}));
 }
 
 TEST(Tape, RecordsNothingWhilePaused) {
@@ -116,7 +122,8 @@ TEST(Tape, KeepsOldValuesAndPlacesAcrossAPausedWrite) {
 
 TEST(Tape, SumsTheGradientsOfViewsIntoTheirArray) {
   const auto f = [](const NDArray& x) {
-    return sum(diagonal(x)) * 100 + sum(transpose(x)(0) * array({1.0, 2.0})) + sum(broadcast_to(flip(x)(0, 0), {3, 2})) + reshape(x, {4})(1) * 10;
+    return sum(diagonal(x)) * 100 + sum(transpose(x)(0) * array({1.0, 2.0})) +
+           sum(broadcast_to(flip(x)(0, 0), {3, 2})) + reshape(x, {4})(1) * 10;
   };
   EXPECT_THAT(gradient_of(f, counting({2, 2})), Are({101, 10, 2, 106}));
 }
@@ -143,7 +150,12 @@ TEST(Tape, IsNotChangedByWatchingAgain) {
 
 TEST(Tape, HandlesEmptyArrays) {
   EXPECT_THAT(gradient_of([](const NDArray& x) { return sum(exp(x)); }, zeros({0, 3})), Are({0, 3}, {}));
-  EXPECT_THAT(gradient_of([](const NDArray& x) { return sum(x(range(1, 1))) + sum(x * zeros({0, 1})); }, counting({2})), Are({0, 0}));
+  EXPECT_THAT(gradient_of(
+                  [](const NDArray& x) {
+                    return sum(x(range(1, 1))) + sum(x * zeros({0, 1}));
+                  },
+                  counting({2})),
+              Are({0, 0}));
 }
 
 TEST(Tape, NestsToTheFourthDerivative) {
@@ -176,11 +188,16 @@ TEST(Tape, DoesNotLetADiscardedBranchPoisonAnyOrder) {
 }
 
 TEST(Tape, GivesTrueDerivativesAtZeros) {
-  EXPECT_THAT(hessian([](const NDArray& x) { return prod(x); })(array({0.0, 0.0, 3.0})), Are({0, 3, 0, 3, 0, 0, 0, 0, 0}));
-  const std::vector<NDArray> g = grad([](const NDArray& a, const NDArray& b) { return pow(a, b); })(zeros({3}, DType::float64), array({0.0, 1.0, 2.0}));
+  EXPECT_THAT(hessian([](const NDArray& x) { return prod(x); })(array({0.0, 0.0, 3.0})),
+              Are({0, 3, 0, 3, 0, 0, 0, 0, 0}));
+  const std::vector<NDArray> g = grad([](const NDArray& a, const NDArray& b) { return pow(a, b); })(
+      zeros({3}, DType::float64), array({0.0, 1.0, 2.0}));
   EXPECT_THAT(g[0], Are({0, 1, 0}));
   EXPECT_THAT(g[1], Are({0, 0, 0}));
-  EXPECT_THAT(diagonal(hessian([](const NDArray& a) { return pow(a, array({1.0, 2.0})); })(zeros({2}, DType::float64))), Are({0, 2}));
+  EXPECT_THAT(diagonal(hessian([](const NDArray& a) {
+                return pow(a, array({1.0, 2.0}));
+              })(zeros({2}, DType::float64))),
+              Are({0, 2}));
   EXPECT_THAT(grad([](const NDArray& x) { return stddev(x); })(full({3}, 0.1)), Are({0, 0, 0}));
   EXPECT_THAT(grad([](const NDArray& x) { return sqrt(abs(x)) + hypot(x, x); })(scalar(0.0)), Are({0}));
 }

@@ -13,7 +13,8 @@ TEST(Grad, TakesOneOrSeveralArgumentsInAnyForm) {
   EXPECT_THAT(grad(square)(a), Are({4}));
   EXPECT_THAT(grad([](auto x) { return x * 3; })(a), Are({3}));
   EXPECT_THAT(grad(product)(a, b), ::testing::ElementsAre(Are({5}), Are({2})));
-  EXPECT_THAT(grad([](const std::vector<NDArray>& x) { return x[0] * x[1]; })({a, b}), ::testing::ElementsAre(Are({5}), Are({2})));
+  EXPECT_THAT(grad([](const std::vector<NDArray>& x) { return x[0] * x[1]; })({a, b}),
+              ::testing::ElementsAre(Are({5}), Are({2})));
   EXPECT_THAT(grad(product)(a, a), ::testing::ElementsAre(Are({2}), Are({2})));
   const auto [value, slope] = value_and_grad(square)(b);
   EXPECT_THAT(value, Are({25}));
@@ -31,7 +32,8 @@ TEST(Grad, PassesIntegersThroughAndLeavesItsArgumentsAlone) {
 TEST(Grad, NamesWhatIsWrongWithACall) {
   EXPECT_THAT(error_of([] { grad(product)(scalar(1.0)); }), Says("grad", "takes 2 arrays"));
   EXPECT_THAT(error_of([] { grad(square)(scalar(1)); }), Says("grad", "no argument is floating"));
-  EXPECT_THAT(error_of([] { grad([](const NDArray& x) { return std::pair(x, x); })(scalar(1.0)); }), Says("grad", "2 arrays"));
+  EXPECT_THAT(error_of([] { grad([](const NDArray& x) { return std::pair(x, x); })(scalar(1.0)); }),
+              Says("grad", "2 arrays"));
   EXPECT_THAT(error_of([] { grad([](const NDArray&) { return NDArray(); })(scalar(1.0)); }), Says("grad", "undefined"));
 }
 
@@ -59,7 +61,8 @@ TEST(Products, MultiplyByTheHessian) {
   const auto [value, curved] = hvp(f, array({2.0, 3.0}), array({1.0, 10.0}));
   EXPECT_THAT(value, Are({12}));
   EXPECT_THAT(curved, Are({6 + 40, 4}));
-  EXPECT_THAT(hvp(product, {scalar(2.0), scalar(3.0)}, {scalar(1.0), scalar(10.0)}).derivative, ::testing::ElementsAre(Are({10}), Are({1})));
+  EXPECT_THAT(hvp(product, {scalar(2.0), scalar(3.0)}, {scalar(1.0), scalar(10.0)}).derivative,
+              ::testing::ElementsAre(Are({10}), Are({1})));
 }
 
 TEST(Jacobian, HasTheOutputsShapeAndThenEachArguments) {
@@ -75,20 +78,29 @@ TEST(Jacobian, HasTheOutputsShapeAndThenEachArguments) {
 
 TEST(Jacobian, TakesAsManyPassesAsTheSmallerSide) {
   int passes = 0;
-  const auto counted = custom_op("counted", positive, [&](const NDArray& g, const NDArray&, const NDArray&) { return ++passes, g; });
-  const auto probe = custom_op("probe", positive, [&](const NDArray& g, const NDArray&, const NDArray&) { return counted(g); });
+  const auto counted =
+      custom_op("counted", positive, [&](const NDArray& g, const NDArray&, const NDArray&) { return ++passes, g; });
+  const auto probe =
+      custom_op("probe", positive, [&](const NDArray& g, const NDArray&, const NDArray&) { return counted(g); });
   const NDArray design = random::Generator(1).normal({20'000, 15}, DType::float64);
-  EXPECT_TRUE(allclose(jacobian([&](const NDArray& p) { return probe(matmul(design, p)); })(ones({15}, DType::float64)), design));
+  EXPECT_TRUE(allclose(jacobian([&](const NDArray& p) { return probe(matmul(design, p)); })(ones({15}, DType::float64)),
+                       design));
   EXPECT_EQ(passes, 15);
   passes = 0;
-  EXPECT_TRUE(allclose(jacobian([&](const NDArray& r) { return counted(matmul(r, design)); })(ones({20'000}, DType::float64)), transpose(design)));
+  EXPECT_TRUE(
+      allclose(jacobian([&](const NDArray& r) { return counted(matmul(r, design)); })(ones({20'000}, DType::float64)),
+               transpose(design)));
   EXPECT_EQ(passes, 15);
 }
 
 TEST(Jacobian, GoesRowByRowThroughABackwardOfRawLoops) {
-  const auto twice = custom_op("twice", [](const NDArray& x) { return x * 2; },
-                               [](const NDArray& g, const NDArray&, const NDArray&) { return array(g.to_vector<double>()) * 2; });
-  EXPECT_THAT(jacobian([&](const NDArray& x) { return twice(x * array({1.0, 2.0, 3.0})); })(scalar(1.0)), Are({2, 4, 6}));
+  const auto twice = custom_op(
+      "twice", [](const NDArray& x) { return x * 2; },
+      [](const NDArray& g, const NDArray&, const NDArray&) { return array(g.to_vector<double>()) * 2; });
+  EXPECT_THAT(jacobian([&](const NDArray& x) {
+                return twice(x * array({1.0, 2.0, 3.0}));
+              })(scalar(1.0)),
+              Are({2, 4, 6}));
 }
 
 TEST(Jacobian, NestsInEitherMode) {

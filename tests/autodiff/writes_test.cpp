@@ -118,7 +118,9 @@ TEST(TapedWrites, DoNotReachBorrowedOrExposedMemoryThatWasSaved) {
 TEST(TapedWrites, KeepSecondDerivativesOfBorrowedMemory) {
   double memory[1] = {2};
   const NDArray x = borrow(memory, {1});
-  EXPECT_THAT(gradient_of([](const NDArray& v) { return gradient_of([](const NDArray& w) { return w * w * w; }, v); }, x), Are({12}));
+  EXPECT_THAT(
+      gradient_of([](const NDArray& v) { return gradient_of([](const NDArray& w) { return w * w * w; }, v); }, x),
+      Are({12}));
 }
 
 TEST(TapedWrites, FromAnotherThreadAreAnErrorThatNamesTheOp) {

@@ -21,7 +21,9 @@ TEST(ApproxDerivative, GainsDigitsWithEachMethod) {
 }
 
 TEST(ApproxDerivative, ExtrapolatesAtTheFunctionsOwnScale) {
-  const auto slope = [](auto f, double x) { return approx_derivative(f, scalar(x), {.method = Differences::extrapolated}).template item<double>(); };
+  const auto slope = [](auto f, double x) {
+    return approx_derivative(f, scalar(x), {.method = Differences::extrapolated}).template item<double>();
+  };
   EXPECT_NEAR(slope([](Arg x) { return sin(x * 1e5); }, 1) / (1e5 * std::cos(1e5)), 1, 1e-7);
   EXPECT_NEAR(slope(log, 1e-9) * 1e-9, 1, 1e-9);
   EXPECT_NEAR(slope([](Arg x) { return exp(-square(x * 1e6)); }, 1e-6) / (-2e6 * std::exp(-1.0)), 1, 1e-9);
@@ -37,7 +39,8 @@ TEST(ApproxDerivative, NeverLeavesItsBounds) {
       return sum(x * x);
     };
     for (const Differences method : methods) {
-      const NDArray j = approx_derivative(f, array({0.0, 2.0, 0.3, 0.6999999}, dtype), {.method = method, .lower = lower, .upper = upper});
+      const NDArray j = approx_derivative(f, array({0.0, 2.0, 0.3, 0.6999999}, dtype),
+                                          {.method = method, .lower = lower, .upper = upper});
       EXPECT_EQ(j.dtype(), dtype);
       EXPECT_THAT(j, AreNear({0, 4, 0.6, 1.4}, dtype == DType::float64 ? 1e-6 : 2e-2));
     }
@@ -48,7 +51,9 @@ TEST(ApproxDerivative, UsesGivenStepsAndAKnownValue) {
   int calls = 0;
   const auto f = [&](Arg x) { return ++calls, sum(x * x); };
   const NDArray x = array({1.0, 2.0});
-  EXPECT_THAT(approx_derivative(f, x, {.method = Differences::two_point, .step = array({0.5, -0.25}), .value = scalar(5.0)}), Are({2.5, 3.75}));
+  EXPECT_THAT(
+      approx_derivative(f, x, {.method = Differences::two_point, .step = array({0.5, -0.25}), .value = scalar(5.0)}),
+      Are({2.5, 3.75}));
   EXPECT_EQ(calls, 2);
   EXPECT_THAT(x, Are({1, 2}));
 }
@@ -60,9 +65,12 @@ TEST(ApproxDerivative, TakesIntegerPointsAndComplexValues) {
 }
 
 TEST(ApproxDerivative, RefusesWhatItCannotDifference) {
-  const auto error_with = [](const DerivativeOptions& options) { return error_of([&] { approx_derivative(square, array({1.0, 2.0}), options); }); };
+  const auto error_with = [](const DerivativeOptions& options) {
+    return error_of([&] { approx_derivative(square, array({1.0, 2.0}), options); });
+  };
   EXPECT_THAT(error_with({.upper = 1.5}), Says("approx_derivative", "entry 1 of x is 2, outside"));
-  EXPECT_THAT(error_with({.lower = array({1.0, 0.0}), .upper = array({1.0, 3.0})}), Says("approx_derivative", "cannot move"));
+  EXPECT_THAT(error_with({.lower = array({1.0, 0.0}), .upper = array({1.0, 3.0})}),
+              Says("approx_derivative", "cannot move"));
   EXPECT_THAT(error_with({.step = 0.0}), Says("approx_derivative", "step"));
   EXPECT_THAT(error_with({.step = ones({3})}), Says("approx_derivative", "[3]"));
   EXPECT_THAT(error_with({.value = scalar(1.0)}), Says("approx_derivative", "at a nearby point"));

@@ -12,11 +12,14 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 using testing::Passes;
 
-NDArray noise(const Shape& shape, DType dtype = DType::float64) { return random::Generator(detail::element_count(shape)).normal(shape, dtype); }
+NDArray noise(const Shape& shape, DType dtype = DType::float64) {
+  return random::Generator(detail::element_count(shape)).normal(shape, dtype);
+}
 
 /// sin, with its gradient scaled entry by entry.
 CustomOp scaled_sin(const NDArray& factors, const CustomOpOptions& options = {}) {
-  return custom_op("scaled_sin", sin, [factors](Arg g, Arg, Arg x) { return g * cos(x) * factors.astype(x.dtype()); }, options);
+  return custom_op(
+      "scaled_sin", sin, [factors](Arg g, Arg, Arg x) { return g * cos(x) * factors.astype(x.dtype()); }, options);
 }
 
 TEST(CheckGradients, GivesEachEntryAVerdict) {
@@ -24,7 +27,8 @@ TEST(CheckGradients, GivesEachEntryAVerdict) {
   const GradCheck report = check_gradients(f, {array({1.0, 0.0, 1.0, 1.0})});
   ASSERT_EQ(report.entries().size(), 4U);
   EXPECT_EQ(report.entries()[3].verdict, Verdict::noisy);
-  const GradCheck without_offset = check_gradients([&](Arg x) { return f(x)(range(0, 3)); }, {array({1.0, 0.0, 1.0, 1.0})});
+  const GradCheck without_offset =
+      check_gradients([&](Arg x) { return f(x)(range(0, 3)); }, {array({1.0, 0.0, 1.0, 1.0})});
   std::vector<Verdict> verdicts;
   for (const EntryCheck& entry : without_offset.entries()) verdicts.push_back(entry.verdict);
   EXPECT_EQ(verdicts, (std::vector{Verdict::right, Verdict::kink, Verdict::wrong, Verdict::right}));
@@ -51,13 +55,16 @@ TEST(CheckGradients, IsNotOkWhereItCouldTellNothing) {
 TEST(CheckGradients, PassesAFlatFunctionButNotOneThatClaimsASlope) {
   EXPECT_THAT(check_gradients(floor, {array({0.5, 7.25})}), Passes());
   EXPECT_THAT(check_gradients([](Arg x) { return argmax(x) + 1.0; }, {noise({3})}), Passes());
-  EXPECT_EQ(check_gradients(custom_op("straight_through", round, [](Arg g, Arg, Arg) { return g; }), {array({0.25})}).culprit(), "straight_through");
+  EXPECT_EQ(check_gradients(custom_op("straight_through", round, [](Arg g, Arg, Arg) { return g; }), {array({0.25})})
+                .culprit(),
+            "straight_through");
 }
 
 TEST(CheckGradients, SeesErrorsOfTheSizeThatItReports) {
   for (const double offset : {0.0, 1e9}) {
     const auto with_error = [&](double error) {
-      return check_gradients([&](Arg x) { return sum(scaled_sin(scalar(1 + error))(x)) + offset; }, {array({0.1, 0.3})});
+      return check_gradients([&](Arg x) { return sum(scaled_sin(scalar(1 + error))(x)) + offset; },
+                             {array({0.1, 0.3})});
     };
     const GradCheck right = with_error(0);
     EXPECT_THAT(right, Passes());
@@ -77,11 +84,13 @@ TEST(CheckGradients, LeavesRandomStateCapturedArraysAndOuterTapesAlone) {
   random::seed(3);
   random::Generator own(4);
   const NDArray state = random::default_generator().state(), own_state = own.state(), calls = scalar(0.0);
-  const NDArray gradient = gradient_of([&](Arg x) {
-    const auto f = [&](Arg v) { return calls += 1, random::normal({1}), own.normal({1}), v * x; };
-    EXPECT_THAT(check_gradients(f, {x}), Passes());
-    return x * 5;
-  }, array({1.0}));
+  const NDArray gradient = gradient_of(
+      [&](Arg x) {
+        const auto f = [&](Arg v) { return calls += 1, random::normal({1}), own.normal({1}), v * x; };
+        EXPECT_THAT(check_gradients(f, {x}), Passes());
+        return x * 5;
+      },
+      array({1.0}));
   EXPECT_THAT(gradient, Are({5}));
   EXPECT_THAT(calls, Are({0}));
   EXPECT_TRUE(array_equal(random::default_generator().state(), state));
@@ -94,8 +103,10 @@ TEST(CheckGradients, SaysWhenAFunctionIsNotRepeatableAndCanReplayIt) {
   const auto drifting = [&](Arg x) { return x * (total += 1); };
   int calls = 0;
   EXPECT_FALSE(check_gradients([&](Arg x) { return x * (++calls > 10 ? 2 : 1); }, {noise({4})}).repeatable());
-  EXPECT_THAT(to_string(check_gradients(dropout, {noise({4})})), AllOf(HasSubstr("not repeatable"), HasSubstr("random_uniform")));
-  EXPECT_THAT(to_string(check_gradients(drifting, {noise({4})})), AllOf(HasSubstr("not repeatable"), HasSubstr("captures")));
+  EXPECT_THAT(to_string(check_gradients(dropout, {noise({4})})),
+              AllOf(HasSubstr("not repeatable"), HasSubstr("random_uniform")));
+  EXPECT_THAT(to_string(check_gradients(drifting, {noise({4})})),
+              AllOf(HasSubstr("not repeatable"), HasSubstr("captures")));
   EXPECT_THAT(check_gradients(dropout, {noise({4})}, {.replay = true}), Passes());
   EXPECT_THAT(check_gradients(drifting, {noise({4})}, {.replay = true}), Passes());
   EXPECT_THAT(check_gradients([&](Arg x) { return random::seed(1), dropout(x); }, {noise({4})}), Passes());
@@ -113,7 +124,9 @@ TEST(CheckGradients, KeepsToTheOwnPrecisionOfAnOpThatTakesNoOther) {
     const GradCheck report = check_gradients(scaled_sin(scalar(1.0), {.dtypes = {dtype}}), {noise({8}, dtype)});
     EXPECT_THAT(report, Passes());
     EXPECT_THAT(to_string(report), HasSubstr(fmt::format("checked in {}", dtype)));
-    EXPECT_EQ(check_gradients(scaled_sin(scalar(1 + error), {.dtypes = {dtype}}), {noise({8}, dtype)}).culprit(), "scaled_sin") << dtype;
+    EXPECT_EQ(check_gradients(scaled_sin(scalar(1 + error), {.dtypes = {dtype}}), {noise({8}, dtype)}).culprit(),
+              "scaled_sin")
+        << dtype;
   }
 }
 
@@ -122,12 +135,18 @@ TEST(CheckGradients, TakesSeveralOutputsAndSkipsIntegers) {
   const GradCheck report = check_gradients(f, {noise({3}), array({2, 0})});
   EXPECT_THAT(report, Passes());
   EXPECT_THAT(to_string(report), HasSubstr("input 1, which is int32"));
-  EXPECT_THAT(check_gradients([](Arg x) { return std::vector{x, scaled_sin(scalar(2.0))(x)}; }, {noise({3})}), Not(Passes()));
+  EXPECT_THAT(check_gradients(
+                  [](Arg x) {
+                    return std::vector{x, scaled_sin(scalar(2.0))(x)};
+                  },
+                  {noise({3})}),
+              Not(Passes()));
 }
 
 TEST(CheckGradients, ChecksCapturedParametersInFloat64WithoutTouchingThem) {
   const NDArray buffer = noise({20}, DType::float32), before = buffer.copy(), bias = noise({3}, DType::float32);
-  const NDArray w = reshape(buffer(range(2, 14)), {3, 4}), earlier_view = transpose(w), x = noise({2, 4}, DType::float32);
+  const NDArray w = reshape(buffer(range(2, 14)), {3, 4}), earlier_view = transpose(w),
+                x = noise({2, 4}, DType::float32);
   const auto model = [&](double factor) {
     return [&, factor] {
       EXPECT_EQ(detail::raw(buffer).data<float>()[2], before.at<float>(2));
@@ -137,14 +156,17 @@ TEST(CheckGradients, ChecksCapturedParametersInFloat64WithoutTouchingThem) {
   const GradCheck right = check_gradients(model(1), {}, {.order = 2, .parameters = {w, bias, w}});
   EXPECT_THAT(right, Passes());
   EXPECT_LT(right.sensitivity(), 1e-5);
-  EXPECT_THAT(to_string(check_gradients(model(1.0001), {}, {.parameters = {w, bias}})), AllOf(HasSubstr("of parameter 1"), HasSubstr("scaled_sin")));
+  EXPECT_THAT(to_string(check_gradients(model(1.0001), {}, {.parameters = {w, bias}})),
+              AllOf(HasSubstr("of parameter 1"), HasSubstr("scaled_sin")));
   EXPECT_TRUE(array_equal(buffer, before));
 }
 
 TEST(CheckGradients, FollowsACapturedParameterIntoReadsAndInnerTapes) {
   const NDArray w = scalar(2.0F);
-  EXPECT_EQ(check_gradients([&](Arg x) { return x * w.item<double>(); }, {noise({2})}, {.parameters = {w}}).culprit(), "untracked copy");
-  const GradCheck report = check_gradients([&] { return gradient_of([&](Arg) { return w * w * w; }, w); }, {}, {.parameters = {w}});
+  EXPECT_EQ(check_gradients([&](Arg x) { return x * w.item<double>(); }, {noise({2})}, {.parameters = {w}}).culprit(),
+            "untracked copy");
+  const GradCheck report =
+      check_gradients([&] { return gradient_of([&](Arg) { return w * w * w; }, w); }, {}, {.parameters = {w}});
   EXPECT_THAT(report, Passes());
   EXPECT_GT(std::abs(report.entries()[0].tape), 12 * 0.5);
 }

@@ -25,8 +25,9 @@ struct Case {
 
 /// sin in float precision behind an interface of doubles, so that no dtype gives its rounding away.
 NDArray hidden_float_sin(Arg x) {
-  return custom_op("hidden_float_sin", [](Arg v) { return sin(v.astype(DType::float32)).astype(DType::float64); },
-                   [](Arg g, Arg, Arg v) { return g * cos(v); })(x);
+  return custom_op(
+      "hidden_float_sin", [](Arg v) { return sin(v.astype(DType::float32)).astype(DType::float64); },
+      [](Arg g, Arg, Arg v) { return g * cos(v); })(x);
 }
 
 std::function<NDArray()> at(const std::vector<double>& values) {
@@ -34,7 +35,10 @@ std::function<NDArray()> at(const std::vector<double>& values) {
 }
 
 const std::vector<Case> cases = {
-    {"HugeVariance", [](Arg x) { return mean(square(500 - var(x * 2, 0, {.correction = 1}))); }, [] { return noise({3, 4, 5}) * 1000; }},
+    {"HugeVariance", [](Arg x) { return mean(square(500 - var(x * 2, 0, {.correction = 1}))); },
+     [] {
+       return noise({3, 4, 5}) * 1000;
+     }},
     {"TinyInputs", [](Arg x) { return log(x) + 1e-6 / x; }, at({1e-6, 3e-6, 2e-7})},
     {"MinuteInputs", [](Arg x) { return log(x); }, at({1e-30, 2e-200})},
     {"HugeInputs", [](Arg x) { return x * x; }, at({1e9, -3e11, 1e100})},
@@ -44,8 +48,14 @@ const std::vector<Case> cases = {
     {"LargeOffset", [](Arg x) { return sum(sin(x)) + 1e9; }},
     {"CancelledOffset", [](Arg x) { return (sin(x) + 1e9) - 1e9; }},
     {"CancelledOffsetBesideASmoothTerm", [](Arg x) { return (x + 1e9) - 1e9 + sin(x); }},
-    {"CancellationToZero", [](Arg x) { return concat({(x(range(0, 3)) + 1e9) - 1e9 - x(range(0, 3)), x(range(3, 6))}); }},
-    {"AmplifiedRoundOff", [](Arg x) { return stack({(sum(softmax(x(range(0, 5)))) - 1) * 1e9, x(5)}); }},
+    {"CancellationToZero",
+     [](Arg x) {
+       return concat({(x(range(0, 3)) + 1e9) - 1e9 - x(range(0, 3)), x(range(3, 6))});
+     }},
+    {"AmplifiedRoundOff",
+     [](Arg x) {
+       return stack({(sum(softmax(x(range(0, 5)))) - 1) * 1e9, x(5)});
+     }},
     {"ShiftInvariance", [](Arg x) { return log_softmax(x(range(0, 5)) + x(5)); }},
     {"VarianceAboutALargeMean", [](Arg x) { return var(x); }, [] { return noise({6}) + 1e9; }},
     {"FastOscillation", [](Arg x) { return sin(x * 1e5); }},
@@ -53,29 +63,45 @@ const std::vector<Case> cases = {
     {"NarrowPeak", [](Arg x) { return exp(-square(x * 1e4)); }, [] { return noise({6}) * 1e-4; }},
     {"SteepStep", [](Arg x) { return tanh(x * 1e6); }, [] { return noise({6}) * 1e-6; }},
     {"Saturation", [](Arg x) { return tanh(x) + sigmoid(x * 2); }, at({0.5, 8, 15, 19, 25, -19, -400})},
-    {"SaturatedSoftmax", [](Arg x) { return softmax(x * 20); }, [] { return concat({noise({4}), array({3.0, 3.05})}); }},
+    {"SaturatedSoftmax", [](Arg x) { return softmax(x * 20); },
+     [] {
+       return concat({noise({4}), array({3.0, 3.05})});
+     }},
     {"NearOverflow", [](Arg x) { return exp(x); }, at({700, 709, -700})},
     {"NearAPole", [](Arg x) { return 1 / (x - 1) + tan(x); }, at({1 + 1e-8, 1 - 1e-5, 1.5707963})},
     {"NearADomainEdge", [](Arg x) { return sqrt(1 - x); }, at({0.5, 1 - 1e-7, 1 - 1e-11})},
     {"OnADomainEdge", [](Arg x) { return pow(x, 2.5) + x + asin(x) * 0.0; }, at({0, 0.5})},
-    {"DomainMarkedByAnError", [](Arg x) { return min(x).item<double>() < 0 ? throw Error("f", "negative") : exp(x); }, at({0, 1e-9, 1})},
+    {"DomainMarkedByAnError", [](Arg x) { return min(x).item<double>() < 0 ? throw Error("f", "negative") : exp(x); },
+     at({0, 1e-9, 1})},
     {"InfiniteSlope", [](Arg x) { return sqrt(x); }, at({0, 4})},
     {"Kinks", [](Arg x) { return relu(x) + abs(x) + sin(x); }, at({-1, 0, 2})},
-    {"KinksInSeveralOutputs", [](Arg x) { return stack({relu(x), relu(-x), abs(x) * -3}); }, at({0, 0, 0, 0, 1})},
+    {"KinksInSeveralOutputs",
+     [](Arg x) {
+       return stack({relu(x), relu(-x), abs(x) * -3});
+     },
+     at({0, 0, 0, 0, 1})},
     {"NearKinks", [](Arg x) { return relu(x) + x; }, at({1e-3, -1e-7, 1e-12, -1e-300})},
-    {"Ties", [](Arg x) { return stack({max(x), min(x), normmax(x)}); }, at({2, 2, 2, -1, 0.5})},
+    {"Ties",
+     [](Arg x) {
+       return stack({max(x), min(x), normmax(x)});
+     },
+     at({2, 2, 2, -1, 0.5})},
     {"NearTie", [](Arg x) { return max(x); }, at({1, 1 + 1e-7, 0})},
     {"ConeTip", [](Arg x) { return norm2(x(range(0, 3))) + x(3); }, at({0, 0, 0, 1})},
     {"Jumps", [](Arg x) { return floor(x) + sign(x) + x * x; }, at({0, 1, -2, 0.5, 1 - 1e-9})},
     {"Sawtooth", [](Arg x) { return remainder(x, 1e-4); }},
     {"StationaryPoints", [](Arg x) { return cos(x) + pow(x, 3) + pow(x, 4); }, at({0, 1e-9, 1})},
     {"SomeOutputsNotFinite", [](Arg x) { return log(x); }, at({-1, 0, 2})},
-    {"ChaoticIteration", [](Arg x) {
+    {"ChaoticIteration",
+     [](Arg x) {
        NDArray y = sigmoid(x);
        for (int i = 0; i < 25; ++i) y = y * (1 - y) * 3.9;
        return y;
      }},
-    {"ReluNetwork", [](Arg x) { return mean(square(relu(matmul(relu(matmul(x, sin(counting({6, 200})))), cos(counting({200, 50})))))); }},
+    {"ReluNetwork",
+     [](Arg x) {
+       return mean(square(relu(matmul(relu(matmul(x, sin(counting({6, 200})))), cos(counting({200, 50}))))));
+     }},
     {"Float32Inside", [](Arg x) { return tanh(x.astype(DType::float32)).astype(DType::float64); }},
     {"Float32Hidden", hidden_float_sin},
     {"Float16Inside", [](Arg x) { return square(x.astype(DType::float16)); }, [] { return noise({6}); }, false},
@@ -98,7 +124,8 @@ TEST_P(HardCase, PassesWhenRightAndFailsWhenSlightlyWrong) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(CheckGradients, HardCase, ::testing::Range(std::size_t{0}, cases.size()), [](const auto& which) { return cases[which.param].name; });
+INSTANTIATE_TEST_SUITE_P(CheckGradients, HardCase, ::testing::Range(std::size_t{0}, cases.size()),
+                         [](const auto& which) { return cases[which.param].name; });
 
 }  // namespace
 }  // namespace ndtape::test

@@ -38,44 +38,65 @@ class RandomProgram {
   NDArray partner(const NDArray& x) {
     if (below(3) == 0) return flip(x);
     const NDArray other = flatten(pick());
-    if (other.size() >= x.size() && below(2) == 0) return reshape(other(range(other.size() - x.size(), none)), x.shape());
+    if (other.size() >= x.size() && below(2) == 0)
+      return reshape(other(range(other.size() - x.size(), none)), x.shape());
     return x.rank() > 0 && other.size() >= x.shape()[-1] ? other(range(0, x.shape()[-1])) : other(below(other.size()));
   }
 
   NDArray view(const NDArray& x) {
     if (x.rank() == 0) return broadcast_to(x, {2, 2});
     switch (below(7)) {
-      case 0: return transpose(x);
-      case 1: return flip(x, below(x.rank()));
-      case 2: return x(below(x.shape()[0]));
-      case 3: return x(ellipsis, range(below(x.shape()[-1]), none, 1 + below(2)));
-      case 4: return reshape(x, {x.size() % 2 == 0 ? 2 : 1, -1});
-      case 5: return x.rank() > 1 ? diagonal(x) : x(all(), newaxis);
-      default: return x.size() < 8 ? broadcast_to(x, detail::joined({2}, x.shape())) : x;
+      case 0:
+        return transpose(x);
+      case 1:
+        return flip(x, below(x.rank()));
+      case 2:
+        return x(below(x.shape()[0]));
+      case 3:
+        return x(ellipsis, range(below(x.shape()[-1]), none, 1 + below(2)));
+      case 4:
+        return reshape(x, {x.size() % 2 == 0 ? 2 : 1, -1});
+      case 5:
+        return x.rank() > 1 ? diagonal(x) : x(all(), newaxis);
+      default:
+        return x.size() < 8 ? broadcast_to(x, detail::joined({2}, x.shape())) : x;
     }
   }
 
   NDArray compute(const NDArray& x) {
     switch (below(7)) {
-      case 0: return tanh(x);
-      case 1: return sin(x * partner(x));
-      case 2: return x - partner(x);
-      case 3: return x / (square(partner(x)) + 1);
-      case 4: return x.rank() > 0 ? softmax(x) : exp(-square(x));
-      case 5: return x.rank() > 0 ? mean(x, below(x.rank())) : x.copy();
-      default: return x.rank() == 2 ? sin(matmul(x, transpose(x))) : x.copy(Order::f);
+      case 0:
+        return tanh(x);
+      case 1:
+        return sin(x * partner(x));
+      case 2:
+        return x - partner(x);
+      case 3:
+        return x / (square(partner(x)) + 1);
+      case 4:
+        return x.rank() > 0 ? softmax(x) : exp(-square(x));
+      case 5:
+        return x.rank() > 0 ? mean(x, below(x.rank())) : x.copy();
+      default:
+        return x.rank() == 2 ? sin(matmul(x, transpose(x))) : x.copy(Order::f);
     }
   }
 
   void write(const NDArray& x) {
     if (detail::is_broadcast(detail::raw(x))) return;
     switch (below(7)) {
-      case 0: return (void)x.assign(partner(x));
-      case 1: return (void)(x += partner(x));
-      case 2: return (void)(x *= cos(partner(x)));
-      case 3: return (void)tanh(in_place(x));
-      case 4: return (void)x(ellipsis).assign(0.5);
-      case 5: return (void)tanh(in_place(x *= partner(x)));
+      case 0:
+        return (void)x.assign(partner(x));
+      case 1:
+        return (void)(x += partner(x));
+      case 2:
+        return (void)(x *= cos(partner(x)));
+      case 3:
+        return (void)tanh(in_place(x));
+      case 4:
+        return (void)x(ellipsis).assign(0.5);
+      case 5:
+        return (void)tanh(in_place(x *= partner(x)));
       default:
         if (x.rank() > 0) x(array({0, -1, 0})) -= partner(x(0));
     }
@@ -89,8 +110,9 @@ TEST(RandomPrograms, HaveTheRightFirstAndSecondGradients) {
   for (std::uint64_t seed = 0; seed < 60 * seed_count(); ++seed) {
     random::Generator generator(seed);
     const auto f = [&](const std::vector<NDArray>& x) { return RandomProgram(seed, x).run(); };
-    const GradCheck report = check_gradients(f, {generator.normal({3, 4}, DType::float64), generator.normal({3, 4}, DType::float64)},
-                                             {.order = 2, .max_entries = 30, .seed = seed});
+    const GradCheck report =
+        check_gradients(f, {generator.normal({3, 4}, DType::float64), generator.normal({3, 4}, DType::float64)},
+                        {.order = 2, .max_entries = 30, .seed = seed});
     EXPECT_TRUE(report.ok()) << "false alarm at seed " << seed << '\n' << report;
   }
 }
@@ -98,7 +120,8 @@ TEST(RandomPrograms, HaveTheRightFirstAndSecondGradients) {
 TEST(RandomPrograms, HaveTheSameGradientsByWatchedViewsAsByCopies) {
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     const NDArray memory = random::Generator(seed).normal({9, 7}, DType::float64);
-    const std::vector<NDArray> views{memory(range(2, none, -1), range(1, 5)), transpose(memory(range(4, 8), range(0, 6, 2)))};
+    const std::vector<NDArray> views{memory(range(2, none, -1), range(1, 5)),
+                                     transpose(memory(range(4, 8), range(0, 6, 2)))};
     const auto f = [&](const std::vector<NDArray>& x) { return sin(RandomProgram(seed, x).run()); };
     // Whether a reshape copies depends on the strides, so both runs get the same ones.
     const std::vector<NDArray> expected = grad([&](const NDArray& whole) {

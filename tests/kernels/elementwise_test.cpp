@@ -75,10 +75,26 @@ NDArray special_values(DType dtype) {
   using Float = std::numeric_limits<float>;
   using Double = std::numeric_limits<double>;
   std::vector<double> numbers{Double::quiet_NaN()};
-  for (const double size :
-       {0.0, 0.5, std::nextafter(0.5, 0.0), double{std::nextafter(0.5F, 0.0F)}, 1.0, 1.5, 2.5, 89.0, 255.5, 256.0, 740.0,
-        8388609.0, 0x1p31, 0x1p53 - 1, 0x1p63, double{Float::denorm_min()}, double{Float::max()}, Double::denorm_min(),
-        Double::max(), Double::infinity()}) {
+  for (const double size : {0.0,
+                            0.5,
+                            std::nextafter(0.5, 0.0),
+                            double{std::nextafter(0.5F, 0.0F)},
+                            1.0,
+                            1.5,
+                            2.5,
+                            89.0,
+                            255.5,
+                            256.0,
+                            740.0,
+                            8388609.0,
+                            0x1p31,
+                            0x1p53 - 1,
+                            0x1p63,
+                            double{Float::denorm_min()},
+                            double{Float::max()},
+                            Double::denorm_min(),
+                            Double::max(),
+                            Double::infinity()}) {
     numbers.insert(numbers.end(), {size, -size});
   }
   return on_reference([&] { return array(numbers).astype(dtype); });
@@ -159,7 +175,7 @@ TEST(CpuElementwise, TakesEmptyAndRankZeroOperands) {
 }
 
 TEST(CpuElementwise, CoversShapesAroundTheEdgesOfVectorsAndTiles) {
-  const std::vector<Shape> shapes{{1},     {16},     {17},      {2049},    {15, 17},    {16, 64},    {33, 63},
+  const std::vector<Shape> shapes{{1},      {16},     {17},       {2049},    {15, 17},    {16, 64},    {33, 63},
                                   {701, 3}, {3, 701}, {129, 131}, {2, 2050}, {530, 2, 2}, {5, 18, 19}, {2, 3, 4, 5}};
   for_each_simd_target([&] {
     for (const Case& c : driver_cases()) {

@@ -5,7 +5,8 @@ namespace ndtape::test {
 namespace {
 
 // The expected values are those of torch.optim, in float64, after five steps on this loss.
-template <class Optimizer, class Options> NDArray after_five_steps(const Options& options, const NDArray& w = array({1.0, -2.0})) {
+template <class Optimizer, class Options>
+NDArray after_five_steps(const Options& options, const NDArray& w = array({1.0, -2.0})) {
   Optimizer optimizer({w}, options);
   for (int step = 0; step < 5; ++step) optimizer.minimize([&] { return sum(square(abs(w - 0.5)) * square(abs(w))); });
   return w;
@@ -13,15 +14,20 @@ template <class Optimizer, class Options> NDArray after_five_steps(const Options
 
 TEST(SGD, FollowsPyTorch) {
   using optim::SGD, optim::SGDOptions;
-  EXPECT_THAT(after_five_steps<SGD>(SGDOptions{.learning_rate = 0.01}), AreNear({0.9336451333757936, -0.9725640207327817}));
-  EXPECT_THAT(after_five_steps<SGD>(SGDOptions{.learning_rate = 0.01, .momentum = 0.9, .weight_decay = 0.1}), AreNear({0.8175590406872351, 0.8139872823057336}));
-  EXPECT_THAT(after_five_steps<SGD>(SGDOptions{.learning_rate = 0.01, .momentum = 0.5, .nesterov = true}), AreNear({0.8877106356993957, -0.5704490593296313}));
+  EXPECT_THAT(after_five_steps<SGD>(SGDOptions{.learning_rate = 0.01}),
+              AreNear({0.9336451333757936, -0.9725640207327817}));
+  EXPECT_THAT(after_five_steps<SGD>(SGDOptions{.learning_rate = 0.01, .momentum = 0.9, .weight_decay = 0.1}),
+              AreNear({0.8175590406872351, 0.8139872823057336}));
+  EXPECT_THAT(after_five_steps<SGD>(SGDOptions{.learning_rate = 0.01, .momentum = 0.5, .nesterov = true}),
+              AreNear({0.8877106356993957, -0.5704490593296313}));
 }
 
 TEST(Adam, FollowsPyTorch) {
   using optim::Adam, optim::AdamOptions;
   EXPECT_THAT(after_five_steps<Adam>(AdamOptions{}), AreNear({0.9950019210220852, -1.9950005866432026}));
-  EXPECT_THAT(after_five_steps<Adam>(AdamOptions{.learning_rate = 0.1, .beta1 = 0.8, .beta2 = 0.9, .epsilon = 0.01, .weight_decay = 0.1}), AreNear({0.5624929409710749, -1.5111049265848833}));
+  EXPECT_THAT(after_five_steps<Adam>(
+                  AdamOptions{.learning_rate = 0.1, .beta1 = 0.8, .beta2 = 0.9, .epsilon = 0.01, .weight_decay = 0.1}),
+              AreNear({0.5624929409710749, -1.5111049265848833}));
   const NDArray z = after_five_steps<Adam>(AdamOptions{.learning_rate = 0.1}, array({std::complex<double>(1, 2)}));
   EXPECT_THAT(concat({real(z), imag(z)}), AreNear({0.5275466916281649, 1.5138703574875456}));
 }

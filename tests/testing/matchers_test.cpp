@@ -7,10 +7,10 @@
 namespace ndtape::test {
 namespace {
 
-using ::testing::HasSubstr;
-using ::testing::Not;
 using testing::AllClose;
 using testing::ArrayEq;
+using ::testing::HasSubstr;
+using ::testing::Not;
 
 template <class Matcher> std::string explanation(const Matcher& matcher, const NDArray& actual) {
   ::testing::StringMatchResultListener listener;
@@ -32,7 +32,8 @@ TEST(AllClose, HasTolerancesByDtypeThatCanBeOverridden) {
 TEST(AllClose, TakesNanForNanAndEachInfinityForItself) {
   const NDArray x = array({NAN, INFINITY, 1.0F});
   EXPECT_THAT(x, AllClose(x.copy()));
-  for (const NDArray& other : {array({0.0F, INFINITY, 1.0F}), array({NAN, -INFINITY, 1.0F}), array({NAN, 1e38F, 1.0F}), array({NAN, INFINITY, NAN})}) {
+  for (const NDArray& other : {array({0.0F, INFINITY, 1.0F}), array({NAN, -INFINITY, 1.0F}), array({NAN, 1e38F, 1.0F}),
+                               array({NAN, INFINITY, NAN})}) {
     EXPECT_THAT(other, Not(AllClose(x)));
   }
   EXPECT_THAT(scalar(std::complex<double>(1, 2)), Not(AllClose(scalar(1.0))));
@@ -48,14 +49,16 @@ TEST(AllClose, NeedsEqualShapesAndShowsTheWorstEntriesFirst) {
 }
 
 TEST(Matchers, CheckDtypesShapesAndExactValues) {
-  EXPECT_THAT(ones({2}), ::testing::AllOf(ArrayEq(array({1.0F, 1.0F})), testing::HasShape({2}), testing::HasDType(DType::float32)));
+  EXPECT_THAT(ones({2}), ::testing::AllOf(ArrayEq(array({1.0F, 1.0F})), testing::HasShape({2}),
+                                          testing::HasDType(DType::float32)));
   EXPECT_THAT(explanation(ArrayEq(array({1.0})), ones({1})), HasSubstr("float32, not float64"));
   EXPECT_THAT(explanation(ArrayEq(array({1.0})), array({1 + 1e-15})), HasSubstr("[0]"));
   EXPECT_THAT(explanation(testing::HasShape({3}), ones({2})), HasSubstr("[2]"));
 }
 
 TEST(Layouts, HoldTheSameValuesInDifferentMemory) {
-  for (const NDArray& x : {counting({2, 3, 4}), counting({}), counting({0, 2}), counting({3}, DType::boolean), counting({2, 2}, DType::complex64)}) {
+  for (const NDArray& x : {counting({2, 3, 4}), counting({}), counting({0, 2}), counting({3}, DType::boolean),
+                           counting({2, 2}, DType::complex64)}) {
     std::set<std::string> seen;
     for (const NDArray& other : testing::layouts(x)) {
       EXPECT_THAT(other, ArrayEq(x));

@@ -39,16 +39,25 @@ TEST(ValidateOp, HoldsAFloat32KernelOfRawLoopsOnlyToWhatItDeclares) {
   const auto forward = [](Arg x) { return raw_sin(x, 0); };
   const testing::OpValidation bare = validate_op(custom_op("raw_sin", forward, raw_sin_backward), {sample()});
   EXPECT_THAT(bare, Passes());
-  EXPECT_THAT(to_string(bare), AllOf(HasSubstr("gradients to order 1"), HasSubstr("skipped  higher derivatives"), HasSubstr("skipped  the shape rule")));
-  EXPECT_THAT(validate_op(custom_op("raw_sin", forward, raw_sin_backward, {.shape_rule = same_as_input, .dtypes = {DType::float32}}), {sample()}), Passes());
-  EXPECT_THAT(to_string(validate_op(custom_op("raw_sin", forward), {sample()})), AllOf(HasSubstr("passed"), HasSubstr("no backward")));
-  EXPECT_THAT(failure_of(custom_op("raw_sin", forward, raw_sin_backward, {.dtypes = {DType::float32, DType::float64}})), HasSubstr("in float64"));
+  EXPECT_THAT(to_string(bare), AllOf(HasSubstr("gradients to order 1"), HasSubstr("skipped  higher derivatives"),
+                                     HasSubstr("skipped  the shape rule")));
+  EXPECT_THAT(validate_op(custom_op("raw_sin", forward, raw_sin_backward,
+                                    {.shape_rule = same_as_input, .dtypes = {DType::float32}}),
+                          {sample()}),
+              Passes());
+  EXPECT_THAT(to_string(validate_op(custom_op("raw_sin", forward), {sample()})),
+              AllOf(HasSubstr("passed"), HasSubstr("no backward")));
+  EXPECT_THAT(failure_of(custom_op("raw_sin", forward, raw_sin_backward, {.dtypes = {DType::float32, DType::float64}})),
+              HasSubstr("in float64"));
 }
 
 TEST(ValidateOp, FindsElementsLeftUnwrittenAndWritesPastTheEnd) {
-  EXPECT_THAT(failure_of(custom_op("short", [](Arg x) { return raw_sin(x, 1); })), AllOf(HasSubstr("left unwritten"), HasSubstr("[1, 2]")));
-  EXPECT_THAT(failure_of(custom_op("long", [](Arg x) { return raw_sin(x, -1); })), HasSubstr("writes outside an array"));
-  EXPECT_THAT(failure_of(custom_op("adds", sin, [](Arg g, Arg, Arg x) { return empty_like(x) += g * cos(x); })), HasSubstr("gradient 0 differs in float32 with what new memory held"));
+  EXPECT_THAT(failure_of(custom_op("short", [](Arg x) { return raw_sin(x, 1); })),
+              AllOf(HasSubstr("left unwritten"), HasSubstr("[1, 2]")));
+  EXPECT_THAT(failure_of(custom_op("long", [](Arg x) { return raw_sin(x, -1); })),
+              HasSubstr("writes outside an array"));
+  EXPECT_THAT(failure_of(custom_op("adds", sin, [](Arg g, Arg, Arg x) { return empty_like(x) += g * cos(x); })),
+              HasSubstr("gradient 0 differs in float32 with what new memory held"));
 }
 
 TEST(ValidateOp, FindsAChangedInput) {
@@ -56,17 +65,20 @@ TEST(ValidateOp, FindsAChangedInput) {
 }
 
 TEST(ValidateOp, FindsAWrongShapeRuleOrValue) {
-  EXPECT_THAT(failure_of(custom_op("turned", transpose, {.shape_rule = same_as_input})), HasSubstr("shape rule promised"));
+  EXPECT_THAT(failure_of(custom_op("turned", transpose, {.shape_rule = same_as_input})),
+              HasSubstr("shape rule promised"));
   EXPECT_THAT(failure_of(find_op("sin"), {.expected = {cos(sample())}}), HasSubstr("from the expected one"));
 }
 
 TEST(ValidateOp, FindsDtypesThatDisagree) {
-  const auto op = custom_op("uneven", [](Arg x) { return x * (x.dtype() == DType::float32 ? 2 : 3); }, {.dtypes = {DType::float32, DType::float64}});
+  const auto op = custom_op("uneven", [](Arg x) { return x * (x.dtype() == DType::float32 ? 2 : 3); },
+                            {.dtypes = {DType::float32, DType::float64}});
   EXPECT_THAT(failure_of(op), HasSubstr("in float32 from float64"));
 }
 
 TEST(ValidateOp, FindsWrongFirstAndSecondGradients) {
-  EXPECT_THAT(failure_of(custom_op("first", sin, [](Arg g, Arg y, Arg) { return g * y; })), HasSubstr("culprit  first"));
+  EXPECT_THAT(failure_of(custom_op("first", sin, [](Arg g, Arg y, Arg) { return g * y; })),
+              HasSubstr("culprit  first"));
   const auto second = custom_op("second", sin, [](Arg g, Arg, Arg x) { return g * cos(stop_gradient(x)); });
   EXPECT_THAT(failure_of(second), HasSubstr("at order 2"));
   EXPECT_THAT(validate_op(second, {sample()}, {.order = 1}), Passes());
@@ -75,7 +87,8 @@ TEST(ValidateOp, FindsWrongFirstAndSecondGradients) {
 TEST(ValidateOp, FindsATunedKernelThatIgnoresStrides) {
   const Kernel original = register_kernel("negative", Backend::cpu, DType::float32, [](const KernelCall& call) {
     if (call.input(0).strides[0] < 0 || call.output().strides[0] < 0) return;
-    for (std::int64_t i = 0; i < call.output().size; ++i) call.output().data<float>()[i] = -call.input(0).data<float>()[i];
+    for (std::int64_t i = 0; i < call.output().size; ++i)
+      call.output().data<float>()[i] = -call.input(0).data<float>()[i];
   });
   const std::string report = failure_of(find_op("negative"), {.order = 0});
   register_kernel("negative", Backend::cpu, DType::float32, original);

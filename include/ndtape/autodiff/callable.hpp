@@ -29,8 +29,9 @@ template <class Result> Arrays as_arrays(Result&& result) {
   } else if constexpr (std::is_same_v<Plain, Arrays>) {
     return std::forward<Result>(result);
   } else {
-    static_assert(requires { std::tuple_size<Plain>::value; },
-                  "the function must return an NDArray, or a std::vector, std::array, std::pair or std::tuple of them");
+    static_assert(
+        requires { std::tuple_size<Plain>::value; },
+        "the function must return an NDArray, or a std::vector, std::array, std::pair or std::tuple of them");
     return std::apply([](const auto&... arrays) { return Arrays{arrays...}; }, result);
   }
 }
@@ -70,7 +71,8 @@ template <class F, class... Leading> Arrays call_with(F& f, Arrays arrays, Leadi
   if constexpr (constexpr unsigned counts = array_counts<F, Leading...>(); counts != 0) {
     return call_spread<counts>(f, arrays, leading...);
   } else {
-    static_assert(std::is_invocable_v<F&, Leading&..., Arrays&>, "the function must take NDArrays, or a std::vector of them");
+    static_assert(std::is_invocable_v<F&, Leading&..., Arrays&>,
+                  "the function must take NDArrays, or a std::vector of them");
     return as_arrays(f(leading..., arrays));
   }
 }

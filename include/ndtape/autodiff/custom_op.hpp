@@ -49,9 +49,11 @@ struct CustomOpOptions {
 namespace detail {
 
 using ForwardFunction = std::function<Arrays(OpContext&, const Arrays& inputs)>;
-using BackwardFunction = std::function<Arrays(OpContext&, const Arrays& upstream, const Arrays& outputs, const Arrays& inputs)>;
+using BackwardFunction =
+    std::function<Arrays(OpContext&, const Arrays& upstream, const Arrays& outputs, const Arrays& inputs)>;
 
-Op make_custom_op(std::string_view name, ForwardFunction forward, BackwardFunction backward, const CustomOpOptions& options);
+Op make_custom_op(std::string_view name, ForwardFunction forward, BackwardFunction backward,
+                  const CustomOpOptions& options);
 
 template <class F> ForwardFunction as_forward(F f) {
   return [f = std::move(f)]([[maybe_unused]] OpContext& context, const Arrays& inputs) mutable {
@@ -66,7 +68,8 @@ template <class F> ForwardFunction as_forward(F f) {
 }
 
 template <class F> BackwardFunction as_backward(F f) {
-  return [f = std::move(f)]([[maybe_unused]] OpContext& context, const Arrays& g, const Arrays& y, const Arrays& x) mutable {
+  return [f = std::move(f)]([[maybe_unused]] OpContext& context, const Arrays& g, const Arrays& y,
+                            const Arrays& x) mutable {
     [[maybe_unused]] const auto in_a_row = [&] {
       Arrays arrays = g;
       for (const Arrays* more : {&y, &x}) arrays.insert(arrays.end(), more->begin(), more->end());
@@ -106,11 +109,13 @@ class CustomOp : public Op {
 template <class Forward, class Backward>
   requires(!std::is_same_v<Backward, CustomOpOptions>)
 CustomOp custom_op(std::string_view name, Forward forward, Backward backward, const CustomOpOptions& options = {}) {
-  return CustomOp(detail::make_custom_op(name, detail::as_forward(std::move(forward)), detail::as_backward(std::move(backward)), options));
+  return CustomOp(detail::make_custom_op(name, detail::as_forward(std::move(forward)),
+                                         detail::as_backward(std::move(backward)), options));
 }
 
 /// An op without a gradient. Asking for one through it is an error.
-template <class Forward> CustomOp custom_op(std::string_view name, Forward forward, const CustomOpOptions& options = {}) {
+template <class Forward>
+CustomOp custom_op(std::string_view name, Forward forward, const CustomOpOptions& options = {}) {
   return CustomOp(detail::make_custom_op(name, detail::as_forward(std::move(forward)), {}, options));
 }
 

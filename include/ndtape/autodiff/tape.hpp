@@ -60,7 +60,8 @@ class Tape {
 
   /// The same for several sources, in one pass.
   std::vector<NDArray> gradient(const NDArray& target, std::span<const NDArray> sources, const NDArray& upstream = {});
-  std::vector<NDArray> gradient(const NDArray& target, std::initializer_list<NDArray> sources, const NDArray& upstream = {}) {
+  std::vector<NDArray> gradient(const NDArray& target, std::initializer_list<NDArray> sources,
+                                const NDArray& upstream = {}) {
     return gradient(target, std::span(sources.begin(), sources.size()), upstream);
   }
 

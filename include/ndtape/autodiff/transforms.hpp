@@ -67,14 +67,20 @@ template <class F, Transform Kind, bool WithValue> class Transformed {
 template <class F> auto grad(F f) { return detail::Transformed<F, detail::Transform::gradient, false>(std::move(f)); }
 
 /// The same with the value: `auto [y, dx] = value_and_grad(f)(x)`.
-template <class F> auto value_and_grad(F f) { return detail::Transformed<F, detail::Transform::gradient, true>(std::move(f)); }
+template <class F> auto value_and_grad(F f) {
+  return detail::Transformed<F, detail::Transform::gradient, true>(std::move(f));
+}
 
 /// The function that gives f's Jacobian for each argument, in the output's shape followed by the argument's. It takes
 /// one pass for each element of the arguments or of the output, whichever are fewer.
-template <class F> auto jacobian(F f) { return detail::Transformed<F, detail::Transform::jacobian, false>(std::move(f)); }
+template <class F> auto jacobian(F f) {
+  return detail::Transformed<F, detail::Transform::jacobian, false>(std::move(f));
+}
 
 /// The same with the value: `auto [y, j] = value_and_jacobian(f)(x)`.
-template <class F> auto value_and_jacobian(F f) { return detail::Transformed<F, detail::Transform::jacobian, true>(std::move(f)); }
+template <class F> auto value_and_jacobian(F f) {
+  return detail::Transformed<F, detail::Transform::jacobian, true>(std::move(f));
+}
 
 /// The function that gives the second derivatives of sum(f), in the argument's shape twice over.
 template <class F> auto hessian(F f) {

@@ -25,7 +25,8 @@ struct CheckOptions {
   /// How many entries to check one by one. By default it follows from the function's cost; the rest are checked
   /// together along random directions.
   std::optional<std::int64_t> max_entries = {};
-  /// Gives every call the same random numbers and the same captured arrays, so that dropout and the like can be checked.
+  /// Gives every call the same random numbers and the same captured arrays, so that dropout and the like can be
+  /// checked.
   bool replay = false;
   /// Chooses the upstream gradients and the directions.
   std::uint64_t seed = 0;
@@ -38,7 +39,8 @@ GradCheck run_check(ArraysFunction f, const Arrays& inputs, const CheckOptions& 
 /// Holds the tape's gradients of `f` at `inputs` against numerical ones, and names the op at fault where they differ.
 /// `f` takes the arrays, or a std::vector of them, and returns one or several. It leaves the caller's arrays and
 /// random state as they were.
-template <class F> GradCheck check_gradients(F&& f, const std::vector<NDArray>& inputs, const CheckOptions& options = {}) {
+template <class F>
+GradCheck check_gradients(F&& f, const std::vector<NDArray>& inputs, const CheckOptions& options = {}) {
   return detail::run_check(detail::on_lists(f), inputs, options);
 }
 

@@ -21,7 +21,7 @@ class Selection;
 class NDArray {
  public:
   /// An undefined array, which stands for an optional argument that is left out.
-  NDArray() noexcept = default;
+  NDArray() noexcept {}  // NOLINT(modernize-use-equals-default): `NDArray{}` would then zero the shape
   NDArray(const NDArray&) = default;
   NDArray(NDArray&&) noexcept = default;
   ~NDArray() = default;
@@ -87,7 +87,7 @@ class NDArray {
   /// The elements in C order, converted to T.
   template <detail::Element T> std::vector<T> to_vector() const {
     using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
-    std::vector<Stored> values(static_cast<std::size_t>(size()));
+    std::vector<Stored> values(readable_size());
     copy_elements(values.data(), dtype_of<T>);
     if constexpr (std::is_same_v<T, bool>) {
       return {values.begin(), values.end()};
@@ -118,6 +118,7 @@ class NDArray {
 
   Scalar only_element(std::string_view caller, DType wanted) const;
   Scalar element(const Ints& indices, DType wanted) const;
+  std::size_t readable_size() const;
   void copy_elements(void* destination, DType wanted) const;
   /// The address of the first element.
   void* open(std::string_view caller, DType wanted, int wanted_rank, bool writable) const;
@@ -166,6 +167,8 @@ NDArray restrided(const NDArray& x, Layout layout);
 bool owns_alone(const NDArray& x) noexcept;
 /// Fails in the name of `caller` where `x` is undefined.
 void require_defined(std::string_view caller, const NDArray& x, std::string_view what = "the array");
+/// Fails in the name of `caller` where `x` is undefined, or has no elements to read.
+void require_data(std::string_view caller, const NDArray& x, std::string_view what = "the array");
 
 }  // namespace detail
 }  // namespace ndtape

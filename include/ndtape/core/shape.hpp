@@ -30,7 +30,7 @@ class Shape {
   using iterator = std::int64_t*;
   using const_iterator = const std::int64_t*;
 
-  Shape() noexcept = default;
+  Shape() noexcept {}  // NOLINT(modernize-use-equals-default): `Shape{}` would then zero the sizes
   Shape(std::initializer_list<std::int64_t> sizes) {
     for (const std::int64_t size : sizes) push_back(size);
   }
@@ -76,7 +76,7 @@ class Shape {
   }
 
   /// The number of axes; -1 for `unknown()`.
-  int rank() const noexcept { return static_cast<int>(rank_); }
+  int rank() const noexcept { return rank_; }
   std::size_t size() const noexcept { return rank_ < 0 ? 0 : static_cast<std::size_t>(rank_); }
   bool empty() const noexcept { return rank_ <= 0; }
 
@@ -92,7 +92,7 @@ class Shape {
   iterator end() noexcept { return data() + size(); }
 
   void push_back(std::int64_t value) {
-    if (static_cast<std::uint64_t>(rank_) >= local_capacity) [[unlikely]]
+    if (static_cast<unsigned>(rank_) >= local_capacity) [[unlikely]]
       return push_to_heap(value);
     sizes_.local[rank_++] = value;
   }
@@ -100,7 +100,7 @@ class Shape {
   friend bool operator==(const Shape& a, const Shape& b) noexcept {
     if (a.rank_ != b.rank_) return false;
     const std::int64_t *left = a.data(), *right = b.data();
-    for (std::int64_t axis = 0; axis < a.rank_; ++axis) {
+    for (int axis = 0; axis < a.rank_; ++axis) {
       if (left[axis] != right[axis]) return false;
     }
     return true;
@@ -110,8 +110,8 @@ class Shape {
   static constexpr int local_capacity = 6;
 
   bool on_heap() const noexcept { return rank_ > local_capacity; }
-  std::int64_t position(int axis) const {
-    const std::int64_t position = axis < 0 ? axis + rank_ : axis;
+  int position(int axis) const {
+    const int position = axis < 0 ? axis + rank_ : axis;
     if (position < 0 || position >= rank_) [[unlikely]]
       fail_axis(axis);
     return position;
@@ -122,10 +122,12 @@ class Shape {
   void free_heap() noexcept;
 
   union Sizes {
+    // Zeroing all of it would cost a small op a quarter of its time.
+    Sizes() noexcept : heap(nullptr) {}
     std::int64_t local[local_capacity];
     std::int64_t* heap;
-  } sizes_{};
-  std::int64_t rank_ = 0;
+  } sizes_;
+  int rank_ = 0;
 };
 
 /// The distance between neighbours along each axis, in elements. It may be zero or negative.

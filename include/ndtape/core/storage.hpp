@@ -14,6 +14,9 @@ struct Lender {
 
 /// The header of the memory behind an array and its views.
 struct Storage {
+  /// The door takes its short cut only for plain ones. A symbolic one has no data, and its lender is a Symbol.
+  enum class Kind : std::uint8_t { plain, symbolic };
+
   std::atomic<std::int64_t> references{1};
   /// Never repeats within a process. Tapes know values by it.
   std::uint64_t id = 0;
@@ -25,6 +28,7 @@ struct Storage {
   /// Links blocks that wait in a cache.
   Storage* next_free = nullptr;
   std::uint16_t size_class = 0;
+  Kind kind = Kind::plain;
   /// Someone holds a writable pointer, so the memory can change unseen.
   std::atomic<bool> exposed{false};
   bool read_only = false;

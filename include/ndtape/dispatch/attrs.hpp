@@ -16,6 +16,8 @@ namespace ndtape {
 /// The value of one of an op's attributes: nothing, a number, a dtype, a list of integers, `all()` or text.
 class Attr {
  public:
+  enum class Kind : std::uint8_t { nothing, number, dtype, integers, every_axis, text };
+
   Attr() noexcept = default;
   Attr(std::nullopt_t) noexcept {}
   Attr(const Scalar& number) noexcept : kind_(Kind::number), number_(number) {}
@@ -28,6 +30,7 @@ class Attr {
   Attr(std::string text) noexcept : kind_(Kind::text), text_(std::move(text)) {}
   Attr(const char* text) : Attr(std::string(text)) {}
 
+  Kind kind() const noexcept { return kind_; }
   bool has_value() const noexcept { return kind_ != Kind::nothing; }
 
   /// The value as a C++ number, Scalar, DType, Shape, Axes or std::string. Throws where it is something else.
@@ -44,8 +47,6 @@ class Attr {
   friend std::string to_string(const Attr& attr);
 
  private:
-  enum class Kind : std::uint8_t { nothing, number, dtype, integers, every_axis, text };
-
   void require(bool holds, std::string_view wanted) const;
   const Scalar& number(DType wanted) const;
   void read(Scalar& value) const;

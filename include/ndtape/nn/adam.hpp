@@ -22,7 +22,10 @@ struct AdamOptions {
 class Adam final : public Optimizer {
  public:
   explicit Adam(std::vector<NDArray> parameters, const AdamOptions& options = {})
-      : Optimizer("Adam", std::move(parameters), options.learning_rate), options_(options), means_(zero_state()), squares_(zero_state()) {
+      : Optimizer("Adam", std::move(parameters), options.learning_rate),
+        options_(options),
+        means_(zero_state()),
+        squares_(zero_state()) {
     require("beta1", options.beta1, options.beta1 >= 0 && options.beta1 < 1, "from 0 up to 1");
     require("beta2", options.beta2, options.beta2 >= 0 && options.beta2 < 1, "from 0 up to 1");
     require("epsilon", options.epsilon, options.epsilon >= 0, "0 or more");
@@ -47,7 +50,9 @@ class Adam final : public Optimizer {
     const NDArray g = options_.weight_decay > 0 ? parameter * options_.weight_decay + gradient : gradient;
     means_[i] += (g - means_[i]) * (1 - options_.beta1);
     squares_[i] += (by_parts([](const NDArray& x) { return square(x); }, g) - squares_[i]) * (1 - options_.beta2);
-    const auto scaled = [&](const NDArray& mean, const NDArray& mean_square) { return mean / (sqrt(mean_square) + factor_for(g, floor_)); };
+    const auto scaled = [&](const NDArray& mean, const NDArray& mean_square) {
+      return mean / (sqrt(mean_square) + factor_for(g, floor_));
+    };
     parameter -= by_parts(scaled, means_[i], squares_[i]) * factor_for(g, step_size_);
   }
 

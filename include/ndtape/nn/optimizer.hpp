@@ -18,7 +18,8 @@ namespace ndtape::detail {
 inline bool same_elements_in_any_order(const NDArray& a, const NDArray& b) {
   if (a.size() != b.size()) return false;
   const Extent first = extent_of(raw(a)), second = extent_of(raw(b));
-  return static_cast<const Layout&>(raw(a)) == raw(b) || (first.end - first.begin == a.size() && first.begin == second.begin && first.end == second.end);
+  return static_cast<const Layout&>(raw(a)) == raw(b) ||
+         (first.end - first.begin == a.size() && first.begin == second.begin && first.end == second.end);
 }
 
 /// The positions of the parameters that do not repeat an earlier one. Refuses an array that cannot be trained.
@@ -29,7 +30,8 @@ inline std::vector<std::size_t> distinct_parameters(std::string_view caller, con
     const NDArray& x = parameters[i];
     if (!x.defined()) fail(caller, "parameter {} is undefined", i);
     if (!is_inexact(x.dtype())) fail(caller, "parameter {} is {}, and must be floating or complex", i, x.dtype());
-    if (storage(x).read_only || is_broadcast(raw(x))) fail(caller, "parameter {} cannot be written to; copy() it first", i);
+    if (storage(x).read_only || is_broadcast(raw(x)))
+      fail(caller, "parameter {} cannot be written to; copy() it first", i);
     // Tied weights may be listed as an array and as its transpose.
     auto [other, end] = seen.equal_range(raw(x).bytes());
     while (other != end && !same_elements_in_any_order(*other->second, x)) ++other;
@@ -61,15 +63,18 @@ class Optimizer {
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       const NDArray &gradient = gradients[i], &parameter = parameters_[i];
       if (!gradient.defined()) detail::fail(name_, "gradient {} is undefined", i);
-      if (gradient.shape() != parameter.shape() || detail::kind_of(gradient.dtype()) != detail::kind_of(parameter.dtype())) {
-        detail::fail(name_, "gradient {} is {} {}, and its parameter is {} {}", i, gradient.dtype(), gradient.shape(), parameter.dtype(), parameter.shape());
+      if (gradient.shape() != parameter.shape() ||
+          detail::kind_of(gradient.dtype()) != detail::kind_of(parameter.dtype())) {
+        detail::fail(name_, "gradient {} is {} {}, and its parameter is {} {}", i, gradient.dtype(), gradient.shape(),
+                     parameter.dtype(), parameter.shape());
       }
       recorded = recorded || detail::is_recorded(gradient);
     }
     const auto update_all = [&] {
       step_count_ += 1;
       begin_step();
-      for (const std::size_t i : distinct_) update(i, detail::ops::in_dtype(gradients[i], working_type(parameters_[i])));
+      for (const std::size_t i : distinct_)
+        update(i, detail::ops::in_dtype(gradients[i], working_type(parameters_[i])));
     };
     recorded ? update_all() : detail::without_recording(update_all);
   }
@@ -92,7 +97,8 @@ class Optimizer {
   }
 
  protected:
-  Optimizer(std::string_view name, std::vector<NDArray> parameters, double rate) : name_(name), parameters_(std::move(parameters)) {
+  Optimizer(std::string_view name, std::vector<NDArray> parameters, double rate)
+      : name_(name), parameters_(std::move(parameters)) {
     set_learning_rate(rate);
     distinct_ = detail::distinct_parameters(name, parameters_);
   }
@@ -117,7 +123,9 @@ class Optimizer {
     return state;
   }
   /// A rank-0 factor in the precision of `x`, so that it does not widen it.
-  static NDArray factor_for(const NDArray& x, const NDArray& factor) { return detail::ops::in_dtype(factor, detail::real_dtype(x.dtype())); }
+  static NDArray factor_for(const NDArray& x, const NDArray& factor) {
+    return detail::ops::in_dtype(factor, detail::real_dtype(x.dtype()));
+  }
 
   const NDArray& rate() const noexcept { return learning_rate_; }
   /// As a float64, this step included.

@@ -160,7 +160,7 @@ NDArray ones(const Shape& shape, DType dtype = DType::float32, Order order = Ord
 
 /// A C-contiguous array of `x`'s shape, and by default its dtype, whose elements are not initialised.
 inline NDArray empty_like(const NDArray& x, std::optional<DType> dtype = none) {
-  detail::require_defined("empty_like", x);
+  detail::require_data("empty_like", x);
   return empty(x.shape(), dtype.value_or(x.dtype()));
 }
 

@@ -18,6 +18,7 @@
 #include "ndtape/ops/products.hpp"
 #include "ndtape/ops/random.hpp"
 #include "ndtape/ops/rounding.hpp"
+#include "ndtape/ops/sizes.hpp"
 #include "ndtape/ops/slices.hpp"
 #include "ndtape/ops/softmax.hpp"
 #include "ndtape/ops/statistics.hpp"

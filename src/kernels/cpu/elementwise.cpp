@@ -42,7 +42,12 @@ struct RunArguments {
 class TiledOp {
  public:
   TiledOp(const SimdRun& run, const std::array<const RawArray*, max_arrays>& arrays, int count)
-      : run_(run), arrays_(arrays), count_(count), loop_(arrays[0]->shape, arrays), columns_(loop_, 0), rows_(loop_, 1) {
+      : run_(run),
+        arrays_(arrays),
+        count_(count),
+        loop_(arrays[0]->shape, arrays),
+        columns_(loop_, 0),
+        rows_(loop_, 1) {
     const int transposed = transposed_axis();
     if (transposed > 0) {
       // Long enough both ways for the prefetcher, and small enough for the second-level cache.
@@ -99,7 +104,9 @@ class TiledOp {
 
   void run_tile(const StridedLoop<max_arrays + 2>::Bytes& at, std::array<GatheredTile, max_arrays>& gathered) const {
     const int64_t rows = rows_.count_from(at[max_arrays]), columns = columns_.count_from(at[max_arrays + 1]);
-    const auto tile_of = [&](int i) { return Tile{arrays_[i]->bytes() + at[i], rows_.strides[i], columns_.strides[i]}; };
+    const auto tile_of = [&](int i) {
+      return Tile{arrays_[i]->bytes() + at[i], rows_.strides[i], columns_.strides[i]};
+    };
     if (copies_directly_) return copy_tile(tile_of(0), tile_of(1), rows, columns, item(0));
 
     const bool one_run = columns_.step < long_row;
@@ -113,7 +120,8 @@ class TiledOp {
         if (repeated) arguments.repeated |= 1U << (i - 1);
       } else {
         // An odd number of cache lines from row to row spreads a column over the cache's sets.
-        const int64_t row_bytes = one_run ? columns * item(i) : ((columns * item(i) + cache_line - 1) / cache_line | 1) * cache_line;
+        const int64_t row_bytes =
+            one_run ? columns * item(i) : ((columns * item(i) + cache_line - 1) / cache_line | 1) * cache_line;
         const Tile buffer{static_cast<char*>(thread_scratch()) + i * buffer_bytes, row_bytes, item(i)};
         if (i > 0) gathered[i].gather(buffer, tile, rows, columns, item(i));
         tile = buffer;
@@ -224,7 +232,8 @@ void add_elementwise(const OpTable& table) {
   table.add_kernel("clip", Backend::cpu, DType::float64, clip<double>);
   for (int index = 0; index < dtype_count; ++index) {
     const auto dtype = static_cast<DType>(index);
-    for (const auto op : {"copy", "astype", "stop_gradient"}) table.add_kernel(op, Backend::cpu, dtype, copy_or_convert);
+    for (const auto op : {"copy", "astype", "stop_gradient"})
+      table.add_kernel(op, Backend::cpu, dtype, copy_or_convert);
     if (dtype != DType::boolean) table.add_kernel("positive", Backend::cpu, dtype, copy_or_convert);
   }
 }

@@ -182,7 +182,8 @@ HWY_NOINLINE void copy_rows(int64_t rows, int64_t columns, const Matrix<T>& from
       if (j < columns) hn::StoreU(load_partial(d, row + j, columns - j), d, to + (i * to_stride + j));
     }
   } else if (row_stride == 1 && rows > 1) {
-    if (std::min(rows, columns) <= 4) return copy_transposing<true>(Narrow<T>(), rows, columns, data, column_stride, to, to_stride);
+    if (std::min(rows, columns) <= 4)
+      return copy_transposing<true>(Narrow<T>(), rows, columns, data, column_stride, to, to_stride);
     copy_transposing<true>(d, rows, columns, data, column_stride, to, to_stride);
   } else {
     for (int64_t i = 0; i < rows; ++i) {

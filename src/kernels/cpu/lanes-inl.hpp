@@ -120,7 +120,8 @@ void copy_transposing(D d, std::int64_t rows, std::int64_t columns, const T* fro
       }
       hn::Vec<D> square[size];
       HWY_UNROLL(16)
-      for (int v = 0; v < size; ++v) square[v] = v < width ? load_partial(d, corner + v * from_stride, height) : hn::Zero(d);
+      for (int v = 0; v < size; ++v)
+        square[v] = v < width ? load_partial(d, corner + v * from_stride, height) : hn::Zero(d);
       transpose_tile(d, square);
       HWY_UNROLL(16)
       for (int v = 0; v < size; ++v) {

@@ -58,7 +58,9 @@ template <class T> [[gnu::noinline]] void multiply_batch(const RawArray& a, cons
 template <class T> void matmul(const KernelCall& call) {
   const RawArray &a = call.input(0), &b = call.input(1), &c = call.output();
   if (a.shape.rank() != 2 || b.shape.rank() != 2) return multiply_batch<T>(a, b, c);
-  const auto matrix = [](const RawArray& x) { return Matrix<T>{x.data<T>(), x.strides.data()[0], x.strides.data()[1]}; };
+  const auto matrix = [](const RawArray& x) {
+    return Matrix<T>{x.data<T>(), x.strides.data()[0], x.strides.data()[1]};
+  };
   gemm(a.shape[0], b.shape[1], a.shape[1], matrix(a), matrix(b), c.data<T>(), b.shape[1], false);
 }
 

@@ -56,7 +56,9 @@ template <class T> struct PassesFor {
     return centred * centred;
   }
   static HWY_INLINE V exponential(V x, V, const Values& of) { return math::capped_exp(d, x - of.origin); }
-  static HWY_INLINE V scaled_exponential(V x, V index, const Values& of) { return exponential(x, index, of) * of.scale; }
+  static HWY_INLINE V scaled_exponential(V x, V index, const Values& of) {
+    return exponential(x, index, of) * of.scale;
+  }
   static HWY_INLINE V scaled(V x, V, const Values& of) { return x * of.scale; }
   static HWY_INLINE V shifted(V x, V, const Values& of) { return x - of.origin - of.offset; }
   static HWY_INLINE V index_of_match(V x, V index, const Values& of) {
@@ -130,7 +132,8 @@ template <class T> struct PassesFor {
     if (lanes > 1 && first < size) f.template operator()<false>(first, size - first);
   }
 
-  template <Term F, class Combine> static void across(const GroupTile<T>& given, const GroupValues<T>& shared, T* results) {
+  template <Term F, class Combine>
+  static void across(const GroupTile<T>& given, const GroupValues<T>& shared, T* results) {
     const GroupTile<T> tile = given;
     const GroupValues<T> all = shared;
     for_each_vector(tile.groups, [&]<bool Whole>(int64_t first, int64_t width) HWY_ATTR {

@@ -81,7 +81,8 @@ template <class T> void copy_words(Tile to, Tile from, int64_t rows, int64_t col
       if (from.column_stride == -item && columns >= lane_count<D>) return copy_rows<-1>(D(), to, from, rows, columns);
       // A square that is mostly empty costs more than its elements do one by one.
       if (from.row_stride == item && std::min(rows, columns) > std::max(lane_count<D> / 4, 2)) {
-        return copy_transposing<false>(D(), rows, columns, at<T>(from, 0, 0), from.column_stride / item, at<T>(to, 0, 0), to.row_stride / item);
+        return copy_transposing<false>(D(), rows, columns, at<T>(from, 0, 0), from.column_stride / item,
+                                       at<T>(to, 0, 0), to.row_stride / item);
       }
     }
   }

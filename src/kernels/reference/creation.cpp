@@ -60,6 +60,9 @@ template <class T> void eye(const RawArray& out, std::int64_t offset) {
 void add_creation(const OpTable& table) {
   add_kernel(table, "full", all_types,
              []<class T>(T, const KernelCall& call) { fill<T>(call.output(), params<ops::Full::Params>(call).value); });
+  add_untyped_kernel(table, "shape_of", all_types, [](const KernelCall& call) {
+    std::copy(call.input(0).shape.begin(), call.input(0).shape.end(), call.output().data<std::int64_t>());
+  });
   add_untyped_kernel(table, "full_like", all_types, full_like);
   add_kernel(table, "arange", real_types,
              []<class T>(T, const KernelCall& call) { arange<T>(call.output(), params<ops::Arange::Params>(call)); });
