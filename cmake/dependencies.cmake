@@ -1,6 +1,7 @@
 find_package(fmt 9 REQUIRED)
 find_package(hwy 1.0 REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(nlohmann_json 3.11 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(OpenBLAS REQUIRED NO_MODULE)
 include(${CMAKE_CURRENT_LIST_DIR}/openblas_target.cmake)

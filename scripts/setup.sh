@@ -4,10 +4,10 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
-library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libeigen3-dev libopenblas-dev)
+library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libeigen3-dev libopenblas-dev nlohmann-json3-dev)
 example_packages=("${library_packages[@]}" zlib1g-dev)
 dataset_packages=(dataset-fashion-mnist)
-test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev nlohmann-json3-dev python3 python3-numpy xz-utils)
+test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev python3 python3-numpy xz-utils)
 lint_packages=("${test_packages[@]}" libbenchmark-dev clang-format-16 clang-tidy-16 libomp-16-dev python3-venv
   shellcheck)
 # mypy needs NumPy for its types.

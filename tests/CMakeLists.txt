@@ -1,5 +1,4 @@
 find_package(GTest REQUIRED)
-find_package(nlohmann_json 3 REQUIRED)
 include(GoogleTest)
 
 # Compiles GoogleTest's headers once for every test program.
