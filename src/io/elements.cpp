@@ -23,21 +23,6 @@ std::int64_t read_into(std::istream& stream, char* bytes, std::int64_t count) {
   return stream.gcount();
 }
 
-/// Nothing where the stream cannot seek.
-std::optional<std::int64_t> bytes_left(std::istream& stream) {
-  std::streambuf& buffer = *stream.rdbuf();
-  try {
-    const std::streamoff here = buffer.pubseekoff(0, std::ios::cur, std::ios::in);
-    const std::streamoff end = here < 0 ? here : std::streamoff(buffer.pubseekoff(0, std::ios::end, std::ios::in));
-    if (end < 0) return std::nullopt;
-    if (buffer.pubseekpos(here, std::ios::in) != here) refuse("could not be read: a seek failed");
-    return end - here;
-  } catch (const std::ios::failure&) {
-    // Decompressing streams tend to say so this way.
-    return std::nullopt;
-  }
-}
-
 NDArray allocate_to_load(const Shape& shape, DType dtype) {
   try {
     return allocate(shape, dtype);
@@ -88,25 +73,21 @@ template <int Width> void reverse_each(char* bytes, std::int64_t count) {
   for (std::int64_t i = 0; i < count; i += Width) std::reverse(bytes + i, bytes + i + Width);
 }
 
-/// Splits `part` along `axis` and the later axes until the pieces fit the buffer.
-void write_in_blocks(std::ostream& stream, RawArray part, int axis, const RawArray& buffer) {
-  if (part.size <= buffer.size) {
-    const RawArray packed{{part.shape, contiguous_strides(part.shape)}, buffer.base, part.size, part.dtype};
-    convert_elements(packed, part);
-    stream.write(packed.bytes(), part.size * item_size(part.dtype));
-    return;
-  }
-  const std::int64_t count = part.shape[axis], start = part.offset;
-  const std::int64_t step = std::max<std::int64_t>(1, buffer.size / (part.size / count));
-  for (std::int64_t first = 0; first < count && stream; first += step) {
-    part.shape[axis] = std::min(step, count - first);
-    part.offset = start + first * part.strides[axis];
-    describe_view(part);
-    write_in_blocks(stream, part, axis + 1, buffer);
+}  // namespace
+
+std::optional<std::int64_t> bytes_left(std::istream& stream) {
+  std::streambuf& buffer = *stream.rdbuf();
+  try {
+    const std::streamoff here = buffer.pubseekoff(0, std::ios::cur, std::ios::in);
+    const std::streamoff end = here < 0 ? here : std::streamoff(buffer.pubseekoff(0, std::ios::end, std::ios::in));
+    if (end < 0) return std::nullopt;
+    if (buffer.pubseekpos(here, std::ios::in) != here) refuse("could not be read: a seek failed");
+    return end - here;
+  } catch (const std::ios::failure&) {
+    // Decompressing streams tend to say so this way.
+    return std::nullopt;
   }
 }
-
-}  // namespace
 
 std::string read_up_to(std::istream& stream, std::int64_t count) {
   std::string bytes(static_cast<std::size_t>(count), '\0');
@@ -126,13 +107,36 @@ NDArray read_elements(std::istream& stream, const Shape& shape, DType dtype, boo
   return x;
 }
 
-void write_elements(std::ostream& stream, const RawArray& x) {
-  if (x.contiguous) {
-    if (x.size > 0) stream.write(x.bytes(), x.size * item_size(x.dtype));
-    return;
+std::string_view ElementBlocks::next() {
+  const std::int64_t width = item_size(x_.dtype);
+  if (done_ == x_.size) return {};
+  if (x_.contiguous) {
+    done_ = x_.size;
+    return {x_.bytes(), static_cast<std::size_t>(x_.size * width)};
   }
-  const NDArray buffer = allocate({std::min(x.size, block_bytes / item_size(x.dtype))}, x.dtype);
-  write_in_blocks(stream, x, 0, raw(buffer));
+  if (!buffer_.defined()) buffer_ = allocate({std::min(x_.size, block_bytes / width)}, x_.dtype);
+
+  // From the last axis to the first, each takes as much as the buffer still has room for.
+  const Ints index = unravel(done_, x_.shape);
+  RawArray part = x_;
+  std::int64_t room = buffer_.size();
+  for (int axis = x_.shape.rank() - 1; axis >= 0; --axis) {
+    part.shape[axis] = std::clamp<std::int64_t>(room, 1, x_.shape[axis] - index[axis]);
+    part.offset += index[axis] * x_.strides[axis];
+    room /= x_.shape[axis];
+  }
+  describe_view(part);
+  const RawArray packed{{part.shape, contiguous_strides(part.shape)}, raw(buffer_).base, part.size, part.dtype};
+  convert_elements(packed, part);
+  done_ += part.size;
+  return {packed.bytes(), static_cast<std::size_t>(part.size * width)};
+}
+
+void write_elements(std::ostream& stream, const RawArray& x) {
+  ElementBlocks blocks(x);
+  for (std::string_view block; stream && !(block = blocks.next()).empty();) {
+    stream.write(block.data(), std::ssize(block));
+  }
 }
 
 }  // namespace ndtape::detail

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/elements.hpp"
 #include "ndtape/core/error.hpp"
 
 namespace ndtape::detail {
@@ -30,7 +31,7 @@ void check_name(const std::string& path) {
   if (fs::is_directory(path, unreachable)) refuse("\"{}\" is a directory, not a file", path);
 }
 
-/// An open file, as the unbuffered end of a stream. A failed write throws the system's reason.
+/// An open file, as the end of a stream. A failed write or seek throws the system's reason.
 class OutputFile : public std::streambuf {
  public:
   explicit OutputFile(int descriptor) : descriptor_(checked(descriptor)) {}
@@ -47,15 +48,39 @@ class OutputFile : public std::streambuf {
     std::ostream stream(this);
     stream.exceptions(std::ios::badbit);
     write(stream);
+    stream.flush();
   }
 
  private:
+  static constexpr std::streamsize buffer_bytes = 1 << 16;
+
+  void write_now(std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+      if (written >= 0 || errno != EINTR) bytes.remove_prefix(static_cast<std::size_t>(checked(written)));
+    }
+  }
+
+  int sync() override {
+    write_now(pending_);
+    pending_.clear();
+    return 0;
+  }
+
   std::streamsize xsputn(const char* bytes, std::streamsize count) override {
-    for (std::streamsize done = 0; done < count;) {
-      const ssize_t written = ::write(descriptor_, bytes + done, static_cast<std::size_t>(count - done));
-      if (written >= 0 || errno != EINTR) done += checked(written);
+    if (std::ssize(pending_) + count >= buffer_bytes) sync();
+    if (count >= buffer_bytes) {
+      write_now({bytes, bytes + count});
+    } else {
+      pending_.append(bytes, static_cast<std::size_t>(count));
     }
     return count;
+  }
+
+  pos_type seekoff(off_type offset, std::ios::seekdir from, std::ios::openmode) override {
+    sync();
+    const int whence = from == std::ios::beg ? SEEK_SET : from == std::ios::cur ? SEEK_CUR : SEEK_END;
+    return checked(::lseek(descriptor_, offset, whence));
   }
 
   int_type overflow(int_type next) override {
@@ -65,6 +90,7 @@ class OutputFile : public std::streambuf {
   }
 
   int descriptor_;
+  std::string pending_;
 };
 
 /// Where a chain of links ends, whether or not a file is there. The chain must not be a loop.
@@ -124,6 +150,12 @@ std::ifstream open_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) refuse("cannot open \"{}\": {}", path, std::generic_category().message(errno));
   return file;
+}
+
+std::int64_t file_size(std::istream& file) {
+  const std::optional<std::int64_t> size = bytes_left(file);
+  if (!size) refuse("is a pipe or the like, which cannot be measured; copy it to a file first");
+  return *size;
 }
 
 void replace_file(const std::string& path, FunctionRef<void(std::ostream&)> write) {

@@ -5,7 +5,9 @@
 #include <ostream>
 
 #include "io/elements.hpp"
+#include "io/files.hpp"
 #include "io/npy_header.hpp"
+#include "io/other_formats.hpp"
 #include "runtime/observer.hpp"
 
 namespace ndtape::detail {
@@ -29,25 +31,9 @@ NDArray with_axes_reversed(const NDArray& x) {
   refuse("was damaged by a conversion meant for text; copy it again in binary mode");
 }
 
-bool is_text(std::string_view bytes) {
-  const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  return is_utf16 || std::ranges::none_of(bytes, [](unsigned char c) { return c < '\t' || (c > '\r' && c < ' '); });
-}
-
-/// Says what a file that opens with these bytes is instead.
-[[noreturn]] void refuse_other_format(std::string_view start) {
-  if (start.empty()) refuse("is empty");
-  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) {
-    refuse("is a zip archive, such as a .npz file; unzip it and load the .npy files inside");
-  }
-  if (start.starts_with("\x1f\x8b")) refuse("is compressed with gzip; gunzip it first");
-  if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) {
-    refuse("is a Python pickle; load it in Python and save the array with numpy.save");
-  }
-  if (start.starts_with("version https://git-lfs"))
-    refuse("is a Git LFS pointer; `git lfs pull` fetches the real file");
+[[noreturn]] void refuse_start(std::string_view start) {
   if (start.find(magic.substr(1)) <= 4) refuse_converted();
-  if (is_text(start)) refuse("holds text, not a .npy array; numpy.save writes one");
+  refuse_if_recognised(start);
   refuse("is not in the .npy format: it does not start with \\x93NUMPY");
 }
 
@@ -60,7 +46,7 @@ std::string read_header_part(std::istream& stream, std::int64_t count) {
 NpyHeader read_header(std::istream& stream) {
   if (stream.fail()) refuse("cannot be read: it is not open, or has failed before");
   const std::string start = read_up_to(stream, std::ssize(magic));
-  if (start.empty() || !magic.starts_with(start)) refuse_other_format(start + read_up_to(stream, 58));
+  if (start.empty() || !magic.starts_with(start)) refuse_start(start + read_up_to(stream, telling_bytes));
 
   const std::string version = read_header_part(stream, 2);
   const int major = static_cast<unsigned char>(version[0]), minor = static_cast<unsigned char>(version[1]);
@@ -83,13 +69,11 @@ NpyHeader read_header(std::istream& stream) {
 }  // namespace
 
 NDArray read_npy(std::istream& stream, std::string_view source) {
-  try {
+  return speaking_of(source, [&] {
     const NpyHeader header = read_header(stream);
     if (header.order == Order::c) return read_elements(stream, header.shape, header.dtype, header.swapped);
     return with_axes_reversed(read_elements(stream, reversed(header.shape), header.dtype, header.swapped));
-  } catch (const Error& error) {
-    refuse("{} {}", source, error.cause());
-  }
+  });
 }
 
 NpyWriter::NpyWriter(const NDArray& x) {

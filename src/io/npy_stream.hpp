@@ -19,6 +19,10 @@ class NpyWriter {
   /// A failure shows in the stream's state or as its exception.
   void write(std::ostream& stream) const;
 
+  /// For a consumer that pulls: the file is this header, and then these elements in C order.
+  std::string_view header() const { return header_; }
+  const RawArray& elements() const { return raw(elements_); }
+
  private:
   /// With its axes reversed if the file is in Fortran order.
   NDArray elements_;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ndtape/core/named_arrays.hpp"
+#include "ndtape/io/file_name.hpp"
+
+namespace ndtape {
+
+/// Reads every array of a .safetensors file. The header may take up to 100,000,000 bytes.
+NamedArrays load_safetensors(const detail::FileName& path);
+/// Reads the text that a .safetensors file keeps beside its arrays, and none of the arrays.
+std::map<std::string, std::string> load_safetensors_metadata(const detail::FileName& path);
+
+/// Writes a .safetensors file. Names and metadata must be UTF-8. If the save fails, a file that was there stays.
+void save_safetensors(const detail::FileName& path, const NamedArrays& arrays,
+                      const std::map<std::string, std::string>& metadata = {});
+
+}  // namespace ndtape
