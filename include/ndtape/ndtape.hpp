@@ -10,6 +10,7 @@
 #include "ndtape/dispatch/kernel.hpp"
 #include "ndtape/dispatch/op.hpp"
 #include "ndtape/io/npy.hpp"
+#include "ndtape/io/npz.hpp"
 #include "ndtape/io/safetensors.hpp"
 #include "ndtape/minimal.hpp"
 #include "ndtape/nn/adam.hpp"

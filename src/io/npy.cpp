@@ -8,6 +8,10 @@ namespace {
 
 std::string quoted(const detail::FileName& path) { return fmt::format("\"{}\"", path.text()); }
 
+NDArray read(std::istream& stream, std::string_view source) {
+  return detail::speaking_of(source, [&] { return detail::read_npy(stream); });
+}
+
 detail::NpyWriter prepare(const NDArray& x, std::string_view destination) {
   try {
     return detail::NpyWriter(x);
@@ -21,12 +25,12 @@ detail::NpyWriter prepare(const NDArray& x, std::string_view destination) {
 NDArray load_npy(const detail::FileName& path) {
   return detail::on_behalf_of("load_npy", [&] {
     std::ifstream file = detail::open_file(path.text());
-    return detail::read_npy(file, quoted(path));
+    return read(file, quoted(path));
   });
 }
 
 NDArray load_npy(std::istream& stream) {
-  return detail::on_behalf_of("load_npy", [&] { return detail::read_npy(stream, "the stream"); });
+  return detail::on_behalf_of("load_npy", [&] { return read(stream, "the stream"); });
 }
 
 void save_npy(const detail::FileName& path, const NDArray& x) {

@@ -5,7 +5,6 @@
 #include <ostream>
 
 #include "io/elements.hpp"
-#include "io/files.hpp"
 #include "io/npy_header.hpp"
 #include "io/other_formats.hpp"
 #include "runtime/observer.hpp"
@@ -68,12 +67,10 @@ NpyHeader read_header(std::istream& stream) {
 
 }  // namespace
 
-NDArray read_npy(std::istream& stream, std::string_view source) {
-  return speaking_of(source, [&] {
-    const NpyHeader header = read_header(stream);
-    if (header.order == Order::c) return read_elements(stream, header.shape, header.dtype, header.swapped);
-    return with_axes_reversed(read_elements(stream, reversed(header.shape), header.dtype, header.swapped));
-  });
+NDArray read_npy(std::istream& stream) {
+  const NpyHeader header = read_header(stream);
+  if (header.order == Order::c) return read_elements(stream, header.shape, header.dtype, header.swapped);
+  return with_axes_reversed(read_elements(stream, reversed(header.shape), header.dtype, header.swapped));
 }
 
 NpyWriter::NpyWriter(const NDArray& x) {

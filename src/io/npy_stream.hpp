@@ -8,8 +8,8 @@
 
 namespace ndtape::detail {
 
-/// Reads one array in the .npy format. Refusals open with `source`, such as a file's name in quotes.
-NDArray read_npy(std::istream& stream, std::string_view source);
+/// Reads one array in the .npy format. A refusal's cause reads on from the file's name.
+NDArray read_npy(std::istream& stream);
 
 /// An array on its way to a .npy file. Construction refuses what cannot be saved, before any file is touched.
 class NpyWriter {

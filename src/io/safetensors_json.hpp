@@ -32,5 +32,7 @@ SafetensorsHeader parse_safetensors_header(std::string_view text);
 
 /// The text as a JSON string. Refuses text that is not UTF-8.
 std::string json_string(std::string_view text);
+/// Only the refusal.
+inline void require_utf8(std::string_view text) { json_string(text); }
 
 }  // namespace ndtape::detail

@@ -1,15 +1,15 @@
 #include "io/files.hpp"
 
-#include <csignal>
-
 #include <fcntl.h>
 #include <gmock/gmock.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/little_space.hpp"
 #include "ndtape/core/print.hpp"
 #include "ndtape/io/npy.hpp"
+#include "ndtape/io/npz.hpp"
+#include "ndtape/io/safetensors.hpp"
 #include "support/arrays.hpp"
 #include "support/temporary_folder.hpp"
 
@@ -72,15 +72,7 @@ TEST_F(Files, StayWholeUntilTheNewOneIsComplete) {
 
 TEST_F(Files, StayWholeWhenSpaceRunsOut) {
   const fs::path path = folder.write("x.npy", "old");
-  rlimit before{};
-  getrlimit(RLIMIT_FSIZE, &before);
-  const rlimit tight{1000, before.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &tight);
-  const std::string error = error_of([&] { save_npy(path, counting({1000})); });
-  setrlimit(RLIMIT_FSIZE, &before);
-  std::signal(SIGXFSZ, handler);
-
+  const std::string error = error_with_little_space([&] { save_npy(path, counting({1000})); });
   EXPECT_THAT(error, AllOf(Says("save_npy", "File too large"), HasSubstr("x.npy")));
   EXPECT_EQ(folder.read("x.npy"), "old");
   EXPECT_EQ(file_count(), 1);
@@ -115,6 +107,18 @@ TEST_F(Files, ThatArePipesAreUsedAndNotReplaced) {
   save_npy(path, x);
   EXPECT_TRUE(fs::is_fifo(path));
   EXPECT_THAT(load_npy(path), Are({0, 1, 2}));
+  close(both_ends);
+}
+
+TEST_F(Files, ThatArePipesAreRefusedWhereTheFormatNeedsToSeek) {
+  const fs::path path = folder / "pipe";
+  ASSERT_EQ(mkfifo(path.c_str(), 0600), 0);
+  const int both_ends = open(path.c_str(), O_RDWR | O_NONBLOCK);
+  EXPECT_THAT(error_of([&] { load_npz(path); }), Says("load_npz", "is a pipe"));
+  EXPECT_THAT(error_of([&] { load_safetensors(path); }), Says("load_safetensors", "is a pipe"));
+  EXPECT_THAT(error_of([&] { save_npz(path, {{"x", x}}); }), Says("save_npz", "Illegal seek"));
+  char byte = 0;
+  EXPECT_EQ(read(both_ends, &byte, 1), -1);
   close(both_ends);
 }
 

@@ -207,7 +207,7 @@ TEST_F(Safetensors, RefusesToSaveAndLeavesTheOldFile) {
       {{}, {{"\xed\xa0\x80", "surrogate"}}, "not valid UTF-8"},
       {{}, {{"cut short", "\xc3"}}, "not valid UTF-8"},
       {{}, {{"ndtape.dtype:a", "complex128"}}, "reserved"},
-      {{}, {{"six bytes each", std::string(17'000'000, '\1')}}, "the limit is 100000000"},
+      {{}, {{"six bytes each", fmt::format("{:\1<17000000}", "")}}, "the limit is 100000000"},
       {{{"a", vast}, {"b", vast}}, {}, "no file can hold"},
   };
   folder.write("x", "old");

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <iosfwd>
+#include <span>
+#include <string>
+
+#include "io/npy_stream.hpp"
+
+namespace ndtape::detail {
+
+struct NpyEntry {
+  /// In UTF-8.
+  std::string name;
+  NpyWriter content;
+};
+
+/// Writes a zip archive that depends on nothing but the arguments. The stream must be able to seek, and must throw
+/// when it fails.
+void write_zip(std::ostream& stream, std::span<const NpyEntry> entries, bool compress);
+
+}  // namespace ndtape::detail
