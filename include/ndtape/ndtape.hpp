@@ -7,6 +7,7 @@
 #include "ndtape/check/check_gradients.hpp"
 #include "ndtape/core/memory.hpp"
 #include "ndtape/core/runtime_info.hpp"
+#include "ndtape/core/workspace.hpp"
 #include "ndtape/dispatch/kernel.hpp"
 #include "ndtape/dispatch/op.hpp"
 #include "ndtape/io/npy.hpp"

@@ -5,6 +5,7 @@
 #include "ndtape/ops/arithmetic.hpp"
 #include "ndtape/ops/copies.hpp"
 #include "ndtape/ops/creation.hpp"
+#include "runtime/arena.hpp"
 
 namespace ndtape::detail {
 
@@ -115,6 +116,10 @@ void BackwardPass::run_rule(const Entry& entry) {
 const NDArray& BackwardPass::saved_value(const Use& use, std::string_view what, int index) const {
   if (use.saved == no_index) refuse("its gradient rule reads {} {}, which it did not ask to save", what, index);
   const Saved& saved = recording_.saved[use.saved];
+  if (is_stale(storage(saved.array))) {
+    refuse("its gradient needs {} {}, which {}; take the gradient before then", what, index,
+           why_stale(storage(saved.array)));
+  }
   if (saved.version != storage(saved.array).version.load(std::memory_order_relaxed)) {
     refuse(
         "its gradient needs {} {}, which has since been changed where the tape could not see, such as on another "
@@ -137,7 +142,12 @@ void BackwardPass::add(int input, NDArray gradient) {
   if (const DType dtype = recording_.slots[use.slot].dtype; gradient.dtype() != dtype) [[unlikely]] {
     gradient = ops::in_dtype(is_complex(gradient.dtype()) && !is_complex(dtype) ? real(gradient) : gradient, dtype);
   }
-  if (gradient.size() > 0) store_.add(use, std::move(gradient));
+  if (gradient.size() == 0) return;
+  if (!observers.scoped) [[likely]]
+    return store_.add(use, std::move(gradient));
+  for_each_listener([&](Observer& observer) { observer.gave_gradient(*this, input, gradient); });
+  store_.add(use, std::move(gradient));
+  for_each_listener([](Observer& observer) { observer.added_gradient(); });
 }
 
 }  // namespace ndtape::detail

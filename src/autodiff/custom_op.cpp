@@ -127,6 +127,7 @@ class Custom final : public CustomBody {
     std::move(context.saved_.begin(), context.saved_.end(), std::back_inserter(result.arrays));
     for (NDArray& array : result.arrays) {
       if (!array.defined()) refuse("its forward returned or saved an undefined array");
+      require_data(unnamed, array, "an array that its forward returned or saved");
       // Unless a tape is to save it, an output that was filled through a pointer can stay where it is.
       if (observed || !Internals::storage(array).unique() || storage(array).lender != nullptr || !array.is_contiguous())
         make_private(array);
@@ -163,6 +164,7 @@ class Custom final : public CustomBody {
     for (int i = 0; i < backward.num_inputs(); ++i) {
       if (!backward.needs(i)) continue;
       NDArray gradient = std::move(result[i]);
+      require_data(unnamed, gradient, "a gradient that its backward returned");
       // What the backward returns may be a buffer that it uses again.
       if (!raw_reads.seen) make_private(gradient);
       backward.add(i, raw_reads.seen ? without_derivative(gradient, {&g, &y, &x}) : std::move(gradient));

@@ -16,7 +16,7 @@ std::uint64_t version_of(const NDArray& x) { return storage(x).version.load(std:
 
 NDArray unobserved_copy(const NDArray& x) {
   const Unobserved unobserved;
-  return x.copy();
+  return x.copy_out_of_workspace();
 }
 
 }  // namespace
@@ -162,7 +162,7 @@ std::int32_t Recording::save(const NDArray& x, std::int32_t slot) {
 }
 
 void Recording::ran(const Call& call) {
-  if (abandoned_.load(std::memory_order_relaxed)) [[unlikely]]
+  if (abandoned()) [[unlikely]]
     return mute();
   const OpDef& op = call.op;
   if (op.form == OpDef::Form::view || op.form == OpDef::Form::composite) return;
@@ -208,7 +208,7 @@ void Recording::record(const Call& call) {
 // Even a paused tape must link the copy to its original, or a higher derivative would silently lose a term.
 void Recording::copied(const NDArray& original, const NDArray& copy) {
   static const OpDef& copy_op = builtin_op("copy");
-  if (in_backward || abandoned_.load(std::memory_order_relaxed)) return;
+  if (in_backward || abandoned()) return;
   const NDArray* inputs[] = {&original};
   NDArray output = copy;
   record({copy_op, {inputs, 1}, {&output, 1}, &OwnedParams::nothing});
@@ -244,7 +244,7 @@ void Recording::before_write(const NDArray& x, bool through_pointer) {
     s.has_snapshot = false;
   } else if (through_pointer && !s.has_snapshot && s.last_write != no_index && !in_backward) {
     const NDArray used = restrided(x, {{s.extent.end - s.extent.begin}, {1}, s.extent.begin});
-    snapshots_.push_back({used, unobserved_copy(used)});
+    snapshots_.push_back({used, unobserved_copy(used), keep_alive(used)});
     s.has_snapshot = true;
   }
 }

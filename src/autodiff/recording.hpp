@@ -3,14 +3,13 @@
 // What a tape knows. Values are known by storage: a view reads a region of its storage's present value, so view ops
 // leave no entry, and a write is an entry that replaces a region.
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
 #include "dispatch/op_def.hpp"
+#include "ndtape/core/pool.hpp"
 #include "runtime/observer.hpp"
-#include "runtime/pool.hpp"
 
 namespace ndtape::detail {
 
@@ -98,10 +97,6 @@ class Recording final : public Observer {
   /// Stops recording and frees everything.
   void finish() noexcept;
 
-  bool at_home() const noexcept { return home_ == &observers; }
-  /// For a tape that is destroyed on another thread, which cannot unlink it: its own thread stops it at the next op.
-  void abandon() noexcept { abandoned_.store(true, std::memory_order_relaxed); }
-
   void ran(const Call& call) override;
   bool follows(const NDArray& x) const override { return tracked_slot(x) != no_index; }
   void before_write(const NDArray& x, bool through_pointer) override;
@@ -125,6 +120,7 @@ class Recording final : public Observer {
   struct Snapshot {
     NDArray array;
     NDArray elements;
+    StorageRef memory;
   };
 
   std::size_t bucket_of(std::uint64_t storage_id) const noexcept;
@@ -143,8 +139,6 @@ class Recording final : public Observer {
   PoolVector<Watch> watches_;
   std::vector<Snapshot> snapshots_;
   std::vector<std::shared_ptr<const OpDef>> custom_ops_;
-  const ThreadObservers* home_ = &observers;
-  std::atomic<bool> abandoned_{false};
 };
 
 }  // namespace ndtape::detail

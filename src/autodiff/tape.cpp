@@ -3,6 +3,7 @@
 #include "autodiff/backward_pass.hpp"
 #include "ndtape/ops/copies.hpp"
 #include "ndtape/ops/views.hpp"
+#include "runtime/arena.hpp"
 #include "runtime/substitution.hpp"
 
 namespace ndtape {
@@ -15,7 +16,7 @@ constexpr std::string_view gradient_name = "Tape::gradient";
 
 /// Refuses an array whose elements are not independent numbers.
 void check_differentiable(std::string_view caller, const NDArray& x, std::string_view what, std::size_t index) {
-  if (!x.defined() || detail::storage(x).kind != detail::Storage::Kind::plain) {
+  if (!x.defined() || !detail::has_data(detail::storage(x))) {
     detail::require_data(caller, x, fmt::format("{} {}", what, index));
   }
   if (!detail::is_inexact(x.dtype())) {
@@ -37,6 +38,7 @@ NDArray seed(const NDArray& target, const NDArray& upstream) {
     NDArray one = detail::from_scalar(1, target.dtype());
     return target.rank() == 0 ? std::move(one) : broadcast_to(one, target.shape());
   }
+  detail::require_data(gradient_name, upstream, "the upstream gradient");
   if (upstream.shape() != target.shape()) {
     fail(gradient_name, "the upstream gradient has shape {}, and the target has {}", upstream.shape(), target.shape());
   }
@@ -90,6 +92,11 @@ void detail::without_recording(FunctionRef<void()> work) {
   work();
 }
 
+void detail::gradients_into(Tape& tape, const NDArray& target, std::span<const NDArray> sources,
+                            std::span<NDArray> gradients) {
+  tape.differentiate({&target, 1}, sources, {}, gradients);
+}
+
 Tape::Pause::Pause(Recording& recording) noexcept : recording_(recording) { recording.mute(); }
 Tape::Pause::~Pause() { recording_.unmute(); }
 
@@ -97,13 +104,7 @@ Tape::Tape(const TapeOptions& options) : recording_(new Recording), reusable_(op
   recording_->attach();
 }
 
-Tape::~Tape() {
-  if (recording_->attached() && !recording_->at_home()) {
-    recording_->abandon();
-  } else {
-    delete recording_;
-  }
-}
+Tape::~Tape() { recording_->dispose(); }
 
 Recording& Tape::usable(std::string_view caller) const {
   if (!recording_->at_home()) fail(caller, "a tape belongs to the thread that made it");

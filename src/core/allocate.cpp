@@ -7,6 +7,7 @@
 
 #include "core/visit_dtype.hpp"
 #include "ndtape/core/from_values.hpp"
+#include "runtime/arena.hpp"
 #include "runtime/guarded_memory.hpp"
 
 namespace ndtape {
@@ -44,6 +45,12 @@ void check_strides(const Shape& shape, const Strides& strides) {
   }
 }
 
+Storage* memory_for(std::size_t bytes, DType dtype) {
+  if (guarded_memory != nullptr) [[unlikely]]
+    return guarded_memory->allocate(bytes, dtype);
+  return thread_scopes.current != nullptr ? thread_scopes.current->allocate(bytes) : allocate_storage(bytes);
+}
+
 }  // namespace
 
 NDArray allocate(const Shape& shape, DType dtype) {
@@ -67,7 +74,7 @@ NDArray allocate(const Shape& shape, DType dtype) {
   view.size = empty ? 0 : stride;
   view.dtype = dtype;
   const auto bytes = static_cast<std::size_t>(view.size * item_size(dtype));
-  Storage* memory = guarded_memory == nullptr ? allocate_storage(bytes) : guarded_memory->allocate(bytes, dtype);
+  Storage* memory = memory_for(bytes, dtype);
   view.base = memory->data;
   Internals::storage(array) = StorageRef(memory);
   return array;

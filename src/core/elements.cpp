@@ -4,6 +4,7 @@
 #include "dispatch/symbol.hpp"
 #include "kernels/copy.hpp"
 #include "ndtape/core/ndarray.hpp"
+#include "runtime/arena.hpp"
 #include "runtime/observer.hpp"
 #include "runtime/substitution.hpp"
 
@@ -43,6 +44,10 @@ void detail::require_data(std::string_view caller, const NDArray& x, std::string
   require_defined(caller, x, what);
   if (const Symbol* symbol = symbol_of(x)) {
     fail(caller, "{} is the graph variable \"{}\", which has no elements until its graph runs", what, symbol->name());
+  }
+  if (is_stale(storage(x))) {
+    fail(caller, "{} is stale: it {}; copy_out_of_workspace() keeps an array past its scope", what,
+         why_stale(storage(x)));
   }
 }
 

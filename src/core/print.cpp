@@ -10,6 +10,7 @@
 
 #include "core/float_text.hpp"
 #include "dispatch/symbol.hpp"
+#include "runtime/arena.hpp"
 
 namespace ndtape {
 namespace detail {
@@ -161,6 +162,7 @@ std::string format_array(const NDArray& x, NumberStyle style) {
   if (!x.defined()) return "undefined";
   if (const detail::Symbol* symbol = detail::symbol_of(x))
     return fmt::format("{} ({} {})", symbol->name(), x.dtype(), x.shape());
+  if (x.is_stale()) return fmt::format("stale ({} {}): it {}", x.dtype(), x.shape(), why_stale(storage(x)));
   if (x.size() == 0) return "[]";
   if (x.rank() == 0) {
     if (is_inexact(x.dtype())) return lone_number(x.item<std::complex<double>>(), x.dtype(), style);

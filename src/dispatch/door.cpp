@@ -5,6 +5,7 @@
 #include "dispatch/promotion.hpp"
 #include "dispatch/running.hpp"
 #include "dispatch/symbol.hpp"
+#include "runtime/arena.hpp"
 #include "runtime/substitution.hpp"
 
 namespace ndtape {
@@ -35,9 +36,11 @@ NDArray run_into_new(const OpDef& op, Kernel kernel, Inputs inputs, const void* 
   return output;
 }
 
-/// Whether an input that nobody needs any more can hold the result. An observer might need it.
+/// Whether an input that nobody needs any more can hold the result. An observer might need it, and the result
+/// must live where a new array would.
 bool can_hold(const NDArray& input, const Shape& shape, DType dtype) {
-  return !observers.any_listening && input.dtype() == dtype && owns_alone(input) && input.shape() == shape;
+  return !observers.any_listening && input.dtype() == dtype && owns_alone(input) && input.shape() == shape &&
+         arena_of(storage(input)) == thread_scopes.current;
 }
 
 NDArray run_over(NDArray& donor, const OpDef& op, Kernel kernel, Inputs inputs, const void* params) {
@@ -117,7 +120,7 @@ NDArray run_one(const OpDef& op, Operands operands, const void* params) {
     const Operand& operand = operands[static_cast<std::size_t>(i)];
     arrays[i] = operand.array();
     if (arrays[i] == nullptr || Internals::is_destination(operand) || !arrays[i]->defined() ||
-        storage(*arrays[i]).kind != Storage::Kind::plain || arrays[i]->dtype() != arrays[0]->dtype()) {
+        !has_data(storage(*arrays[i])) || arrays[i]->dtype() != arrays[0]->dtype()) {
       return run_any(op, operands, params);
     }
   }
@@ -224,8 +227,8 @@ std::vector<NDArray> dispatch_all(const OpDef& op, Operands operands, const void
   });
 }
 
-std::vector<Operand> operands_of(std::span<const NDArray> arrays, std::initializer_list<Operand> leading) {
-  std::vector<Operand> operands;
+PoolVector<Operand> operands_of(std::span<const NDArray> arrays, std::initializer_list<Operand> leading) {
+  PoolVector<Operand> operands;
   operands.reserve(leading.size() + arrays.size());
   for (const Operand& operand : leading) operands.push_back(operand);
   for (const NDArray& array : arrays) operands.emplace_back(array);

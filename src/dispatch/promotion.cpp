@@ -1,5 +1,7 @@
 #include "dispatch/promotion.hpp"
 
+#include "runtime/arena.hpp"
+
 namespace ndtape::detail {
 namespace {
 
@@ -12,10 +14,18 @@ void check_operands(const OpDef& op, Operands operands) {
     refuse("it takes {} to {} inputs, not {}", least, most, count);
   }
   for (const Operand& operand : operands) {
-    if (operand.array() != nullptr && !operand.array()->defined()) {
-      refuse("input {} is undefined: it was never given a value, or was moved from", &operand - operands.data());
+    const NDArray* array = operand.array();
+    if (array != nullptr && (!array->defined() || is_stale(storage(*array)))) {
+      require_data(unnamed, *array, fmt::format("input {}", &operand - operands.data()));
     }
   }
+}
+
+/// A tape may save it, and the program has no handle by which to copy it out of a workspace.
+NDArray constant(const Operand& number, DType dtype) {
+  std::optional<OutsideWorkspaces> outside;
+  if (thread_scopes.current != nullptr) outside.emplace();
+  return from_scalar(Internals::scalar(number), dtype);
 }
 
 /// A C++ number never widens an array of its own kind.
@@ -89,7 +99,7 @@ Promoted::Promoted(const OpDef& op, Operands operands, const void* params)
       // x == 0.1 must hold for the half nearest to 0.1.
       arrays_[i] = keep([&] { return from_scalar(Internals::scalar(operand), common_).astype(dtype); });
     } else {
-      arrays_[i] = keep([&] { return from_scalar(Internals::scalar(operand), dtype); });
+      arrays_[i] = keep([&] { return constant(operand, dtype); });
     }
   }
 }

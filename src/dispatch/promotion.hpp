@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <vector>
 
 #include "dispatch/op_def.hpp"
 #include "ndtape/dispatch/door.hpp"
@@ -46,8 +45,8 @@ class Promoted {
   const NDArray* local_arrays_[few];
   // Left uninitialised, since most calls need none.
   alignas(NDArray) std::byte local_made_[few * sizeof(NDArray)];
-  std::vector<const NDArray*> many_arrays_;
-  std::vector<NDArray> many_made_;
+  PoolVector<const NDArray*> many_arrays_;
+  PoolVector<NDArray> many_made_;
 };
 
 }  // namespace ndtape::detail

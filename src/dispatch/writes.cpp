@@ -51,8 +51,12 @@ bool can_write_directly(const OpDef& op, const NDArray& target, Inputs inputs) {
   return true;
 }
 
-bool any_followed(const NDArray& target, Operands operands) {
+/// Whether an observer has to see the result before it is written.
+bool needs_own_result(const NDArray& target, Operands operands) {
   if (!observers.any_listening) return false;
+  bool vetted = false;
+  for_each_listener([&](const Observer& observer) { vetted |= observer.vets_results(); });
+  if (vetted) return true;
   for (const Operand& operand : operands) {
     if (operand.array() != nullptr && operand.array()->defined() && is_followed(*operand.array())) return true;
   }
@@ -69,7 +73,7 @@ void write(const OpDef& op, Kernel kernel, const NDArray& target, Inputs inputs,
 
 /// Returns false, having done nothing, where the result has to be computed apart and then copied.
 bool try_direct(const OpDef& op, const NDArray& target, Operands operands, const void* params) {
-  if (op.form != OpDef::Form::kernel || op.shapes != nullptr || any_followed(target, operands)) return false;
+  if (op.form != OpDef::Form::kernel || op.shapes != nullptr || needs_own_result(target, operands)) return false;
   const OpScope scope(op, Phase::forward);
   const Promoted promoted(op, operands, params);
   const Shape shape = output_shape(op, promoted.inputs(), params);
@@ -127,7 +131,12 @@ void run_into(const OpDef& op, std::span<const NDArray> outputs, Operands operan
   if (outputs.size() == 1 && try_direct(op, outputs[0], operands, params)) return;
 
   // Copies of operands are plain arrays, which are neither written to nor given away.
-  const std::vector<Operand> plain(operands.begin(), operands.end());
+  const PoolVector<Operand> plain(operands.begin(), operands.end());
+  if (outputs.size() == 1 && op.shapes == nullptr && op.form != OpDef::Form::custom) {
+    const NDArray result = dispatch(op, plain, params);
+    check_fits(outputs[0], result.shape(), result.dtype());
+    return copy_over(outputs[0], result);
+  }
   std::vector<NDArray> results = dispatch_all(op, plain, params);
   if (results.size() != outputs.size()) refuse("it has {} outputs, not {}", results.size(), outputs.size());
   for (std::size_t i = 0; i < results.size(); ++i) {

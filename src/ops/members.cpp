@@ -24,7 +24,7 @@ NDArray NDArray::copy(Order order) const {
   return detail::on_behalf_of("copy", [&] { return transpose(transpose(*this).copy()); });
 }
 
-NDArray NDArray::contiguous() const { return defined() && is_contiguous() ? *this : copy(); }
+NDArray NDArray::contiguous() const { return defined() && is_contiguous() && !is_stale() ? *this : copy(); }
 
 NDArray NDArray::astype(DType dtype) const { return detail::apply_with<ops::AsType>({dtype}, *this); }
 

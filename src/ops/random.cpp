@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "ndtape/core/from_values.hpp"
+#include "ndtape/core/workspace.hpp"
 
 namespace ndtape {
 namespace {
@@ -22,7 +23,15 @@ detail::DefaultGeneratorScope::~DefaultGeneratorScope() { thread_default = outer
 
 namespace random {
 
-Generator::Generator(std::uint64_t seed) : state_(first_state(seed)) {}
+Generator::Generator(std::uint64_t seed) {
+  const OutsideWorkspaces outside;
+  state_ = first_state(seed);
+}
+
+Generator::Generator(const Generator& other) {
+  const OutsideWorkspaces outside;
+  state_ = other.state();
+}
 
 void Generator::seed(std::uint64_t seed) { set_state(first_state(seed)); }
 

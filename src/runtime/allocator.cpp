@@ -2,7 +2,6 @@
 // and without a lock, because fresh pages cost more than most arithmetic on them.
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 #include <mutex>
 #include <new>
@@ -11,16 +10,15 @@
 
 #include "ndtape/core/error.hpp"
 #include "ndtape/core/memory.hpp"
+#include "ndtape/core/pool.hpp"
 #include "ndtape/core/storage.hpp"
-#include "runtime/pool.hpp"
+#include "runtime/arena.hpp"
+#include "runtime/size_classes.hpp"
 
 namespace ndtape {
 namespace detail {
 namespace {
 
-constexpr std::size_t header_bytes = 64;
-static_assert(sizeof(Storage) <= header_bytes);
-constexpr std::size_t largest_request = std::size_t{1} << 46;
 constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 #if defined(__SANITIZE_ADDRESS__)
@@ -36,23 +34,7 @@ constexpr bool exact_blocks = true;  // Reuse and slack would hide faults from A
 constexpr bool exact_blocks = false;
 #endif
 
-/// Classes hold 64, 128, 192 and 256 bytes, and from there grow by four even steps to each power of two.
-constexpr int class_of(std::size_t bytes) {
-  if (bytes <= 256) return bytes == 0 ? 0 : static_cast<int>((bytes - 1) / 64);
-  const int shift = static_cast<int>(std::bit_width(bytes - 1)) - 3;
-  return 4 * (shift - 6) + static_cast<int>((bytes - 1) >> shift);
-}
-
-constexpr std::size_t capacity_of(int size_class) {
-  if (size_class < 4) return 64 * static_cast<std::size_t>(size_class + 1);
-  return static_cast<std::size_t>(size_class % 4 + 5) << (size_class / 4 + 5);
-}
-
 constexpr int small_classes = class_of(std::size_t{64} << 10) + 1;
-constexpr int class_count = class_of(largest_request) + 1;
-
-Storage* pop(Storage*& list) noexcept { return std::exchange(list, list->next_free); }
-void push(Storage*& list, Storage* block) noexcept { block->next_free = std::exchange(list, block); }
 
 // Trivially destructible, so that reaching it needs no guard and arrays can be freed while a thread ends.
 struct SmallCache {
@@ -187,6 +169,8 @@ Storage* allocate_storage(std::size_t bytes) {
 }
 
 void destroy_storage(Storage* storage) noexcept {
+  if (Arena* arena = arena_of(*storage)) [[unlikely]]
+    return arena->release(storage);
   delete storage->lender;
   const int size_class = storage->size_class;
   if (size_class >= small_classes) return large_cache.keep(storage);

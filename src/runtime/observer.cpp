@@ -19,6 +19,7 @@ void recount() noexcept {
 }  // namespace
 
 void Observer::attach() noexcept {
+  home_ = &observers;
   next_ = std::exchange(observers.first, this);
   serial_ = ++observers.last_serial;
   recount();
@@ -32,6 +33,16 @@ void Observer::detach() noexcept {
   serial_ = 0;
   recount();
 }
+
+void Observer::dispose() noexcept {
+  if (attached() && !at_home()) {
+    abandoned_.store(true, std::memory_order_relaxed);
+  } else {
+    delete this;
+  }
+}
+
+bool Observer::at_home() const noexcept { return home_ == &observers; }
 
 void Observer::mute() noexcept {
   ++muted_;

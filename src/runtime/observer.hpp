@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "ndtape/core/ndarray.hpp"
 
 namespace ndtape::detail {
 
+class Backward;
 struct Call;
 struct OpDef;
 
@@ -26,6 +28,9 @@ class Observer {
   /// Whether the observer traces what is computed from `x`. A write that involves such an array reaches it as the op,
   /// into a new array, and then as a copy in place.
   virtual bool follows(const NDArray&) const { return false; }
+  /// Whether `ran` may refuse a result. Every write then reaches it in those two steps, so that a refusal changes
+  /// nothing.
+  virtual bool vets_results() const { return false; }
   /// The program is about to read elements itself.
   virtual void before_read(const NDArray&) {}
 
@@ -33,6 +38,9 @@ class Observer {
   /// an exception passes.
   virtual void entered(const OpDef&, Phase) {}
   virtual void left() noexcept {}
+  /// Within a rule's scope: it hands over an input's gradient, and the tape has added that to what it had.
+  virtual void gave_gradient(const Backward&, int /*input*/, const NDArray& /*gradient*/) {}
+  virtual void added_gradient() {}
 
   // These reach an observer even while it is not listening.
 
@@ -48,6 +56,13 @@ class Observer {
   void mute() noexcept;
   void unmute() noexcept;
 
+  /// Deletes an observer that `new` made. Another thread cannot unlink one, so it abandons it: that one must then
+  /// mute itself at the next thing that it hears.
+  void dispose() noexcept;
+  bool abandoned() const noexcept { return abandoned_.load(std::memory_order_relaxed); }
+  /// Whether this is the thread that it attached to.
+  bool at_home() const noexcept;
+
   bool attached() const noexcept { return serial_ != 0; }
   bool listening() const noexcept;
   bool wants_scopes() const noexcept { return wants_scopes_; }
@@ -56,10 +71,12 @@ class Observer {
  private:
   friend class OpScope;
 
+  const void* home_ = nullptr;
   Observer* next_ = nullptr;
   std::uint64_t serial_ = 0;
   int muted_ = 0;
   bool wants_scopes_;
+  std::atomic<bool> abandoned_{false};
 };
 
 struct ThreadObservers {

@@ -8,6 +8,9 @@
 #include "ndtape/core/ndarray.hpp"
 
 namespace ndtape {
+
+class Tape;
+
 namespace detail {
 
 class Recording;
@@ -16,6 +19,8 @@ class Recording;
 bool is_recorded(const NDArray& x);
 /// Runs `work` with all of this thread's tapes paused.
 void without_recording(FunctionRef<void()> work);
+/// `tape.gradient(target, sources)` into a list of the caller's, which has room for each source.
+void gradients_into(Tape& tape, const NDArray& target, std::span<const NDArray> sources, std::span<NDArray> gradients);
 
 }  // namespace detail
 
@@ -70,6 +75,8 @@ class Tape {
                                  const std::vector<NDArray>& upstream = {});
 
  private:
+  friend void detail::gradients_into(Tape&, const NDArray&, std::span<const NDArray>, std::span<NDArray>);
+
   detail::Recording& usable(std::string_view caller) const;
   void differentiate(std::span<const NDArray> targets, std::span<const NDArray> sources,
                      std::span<const NDArray> upstream, std::span<NDArray> gradients);

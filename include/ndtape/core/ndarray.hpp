@@ -16,6 +16,11 @@ namespace ndtape {
 class Index;
 class Selection;
 
+namespace detail {
+/// Keeps `x`'s memory from being freed or given to another array, even past the end of a workspace's scope.
+StorageRef keep_alive(const NDArray& x);
+}  // namespace detail
+
 /// A handle to an n-dimensional array. Copies of a handle, and views, share the same memory.
 /// As with std::span, `const` protects the handle and not the elements.
 class NDArray {
@@ -49,6 +54,15 @@ class NDArray {
   NDArray contiguous() const;
   /// A copy in another dtype. Floats saturate when they become integers, and NaN gives 0.
   NDArray astype(DType dtype) const;
+
+  /// The name of the workspace that holds the elements, or held them; empty for an array outside any.
+  std::string_view workspace_name() const noexcept;
+  /// Whether the workspace scope that it was made in has ended, so that every use of its elements is refused.
+  bool is_stale() const noexcept;
+  /// A copy outside any workspace.
+  NDArray copy_out_of_workspace() const;
+  /// A copy in the scope that encloses the one that holds this array, or outside any where there is none.
+  NDArray copy_to_parent_scope() const;
 
   /// NumPy's indexing. Integers, `range`, `all()`, `newaxis` and `ellipsis` give a view; masks and integer arrays
   /// give a copy. Either can be assigned to.
@@ -109,7 +123,8 @@ class NDArray {
   template <detail::Element T, int Rank>
     requires(Rank >= 0)
   Accessor<T, Rank> accessor() const {
-    return {storage_, static_cast<T*>(open("accessor", dtype_of<T>, Rank, !std::is_const_v<T>)), raw_};
+    T* const first = static_cast<T*>(open("accessor", dtype_of<T>, Rank, !std::is_const_v<T>));
+    return {detail::keep_alive(*this), first, raw_};
   }
 
  private:

@@ -14,8 +14,8 @@ struct Lender {
 
 /// The header of the memory behind an array and its views.
 struct Storage {
-  /// The door takes its short cut only for plain ones. A symbolic one has no data, and its lender is a Symbol.
-  enum class Kind : std::uint8_t { plain, symbolic };
+  /// A symbolic one has no data, and its lender is a Symbol. One in a workspace has data until its scope closes.
+  enum class Kind : std::uint8_t { plain, symbolic, in_workspace };
 
   std::atomic<std::int64_t> references{1};
   /// Never repeats within a process. Tapes know values by it.

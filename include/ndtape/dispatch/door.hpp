@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "ndtape/core/pool.hpp"
 #include "ndtape/dispatch/definition.hpp"
 
 namespace ndtape::detail {
@@ -45,6 +46,6 @@ template <class Def, class... Args> NDArray apply(Args&&... args) {
 }
 
 /// `leading` and then `arrays`, for ops that take a list.
-std::vector<Operand> operands_of(std::span<const NDArray> arrays, std::initializer_list<Operand> leading = {});
+PoolVector<Operand> operands_of(std::span<const NDArray> arrays, std::initializer_list<Operand> leading = {});
 
 }  // namespace ndtape::detail

@@ -40,6 +40,7 @@ class Adam final : public Optimizer {
 
   // Both bias corrections are folded into two numbers, so that they cost no pass over a parameter.
   void begin_step() override {
+    const OutsideWorkspaces outside;
     const NDArray root = sqrt(1 - pow(options_.beta2, step_count()));
     step_size_ = rate() * root / (1 - pow(options_.beta1, step_count()));
     floor_ = root * options_.epsilon;

@@ -3,12 +3,14 @@
 #include <cmath>
 #include <cstddef>
 #include <map>
+#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "ndtape/autodiff/tape.hpp"
 #include "ndtape/core/from_values.hpp"
+#include "ndtape/core/workspace.hpp"
 #include "ndtape/ops/copies.hpp"
 #include "ndtape/ops/creation.hpp"
 
@@ -29,6 +31,7 @@ inline std::vector<std::size_t> distinct_parameters(std::string_view caller, con
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const NDArray& x = parameters[i];
     if (!x.defined()) fail(caller, "parameter {} is undefined", i);
+    if (x.is_stale()) require_data(caller, x, fmt::format("parameter {}", i));
     if (!is_inexact(x.dtype())) fail(caller, "parameter {} is {}, and must be floating or complex", i, x.dtype());
     if (storage(x).read_only || is_broadcast(raw(x)))
       fail(caller, "parameter {} cannot be written to; copy() it first", i);
@@ -46,7 +49,8 @@ inline std::vector<std::size_t> distinct_parameters(std::string_view caller, con
 
 namespace ndtape::optim {
 
-/// What the optimisers share. One writes to its parameters in place, and keeps all of its state in arrays.
+/// What the optimisers share. One writes to its parameters in place, and keeps all of its state in arrays,
+/// outside any workspace.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -55,36 +59,16 @@ class Optimizer {
 
   /// Updates the parameters from one gradient for each, in the order that they were given. If any gradient does not
   /// fit, nothing changes. Tapes record a step only if they follow a gradient, as in learning a hyperparameter.
-  void step(const std::vector<NDArray>& gradients) {
-    if (gradients.size() != parameters_.size()) {
-      detail::fail(name_, "there are {} parameters and {} gradients", parameters_.size(), gradients.size());
-    }
-    bool recorded = false;
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-      const NDArray &gradient = gradients[i], &parameter = parameters_[i];
-      if (!gradient.defined()) detail::fail(name_, "gradient {} is undefined", i);
-      if (gradient.shape() != parameter.shape() ||
-          detail::kind_of(gradient.dtype()) != detail::kind_of(parameter.dtype())) {
-        detail::fail(name_, "gradient {} is {} {}, and its parameter is {} {}", i, gradient.dtype(), gradient.shape(),
-                     parameter.dtype(), parameter.shape());
-      }
-      recorded = recorded || detail::is_recorded(gradient);
-    }
-    const auto update_all = [&] {
-      step_count_ += 1;
-      begin_step();
-      for (const std::size_t i : distinct_)
-        update(i, detail::ops::in_dtype(gradients[i], working_type(parameters_[i])));
-    };
-    recorded ? update_all() : detail::without_recording(update_all);
-  }
+  void step(const std::vector<NDArray>& gradients) { step_with(gradients); }
 
   /// Takes one step down the gradient of `loss()`, and returns the loss from before it.
   template <class Loss> NDArray minimize(Loss&& loss) {
     Tape tape;
     tape.watch(parameters_);
     NDArray value = loss();
-    step(tape.gradient(value, parameters_));
+    detail::PoolVector<NDArray> gradients(parameters_.size());
+    detail::gradients_into(tape, value, parameters_, gradients);
+    step_with(gradients);
     return value;
   }
 
@@ -99,6 +83,9 @@ class Optimizer {
  protected:
   Optimizer(std::string_view name, std::vector<NDArray> parameters, double rate)
       : name_(name), parameters_(std::move(parameters)) {
+    const OutsideWorkspaces outside;
+    learning_rate_ = scalar(0.0);
+    step_count_ = scalar(0.0);
     set_learning_rate(rate);
     distinct_ = detail::distinct_parameters(name, parameters_);
   }
@@ -118,6 +105,7 @@ class Optimizer {
   }
   /// Zeros for each parameter, in its working type.
   std::vector<NDArray> zero_state() const {
+    const OutsideWorkspaces outside;
     std::vector<NDArray> state;
     for (const NDArray& parameter : parameters_) state.push_back(zeros_like(parameter, working_type(parameter)));
     return state;
@@ -132,11 +120,37 @@ class Optimizer {
   const NDArray& step_count() const noexcept { return step_count_; }
 
  private:
+  void step_with(std::span<const NDArray> gradients) {
+    if (gradients.size() != parameters_.size()) {
+      detail::fail(name_, "there are {} parameters and {} gradients", parameters_.size(), gradients.size());
+    }
+    bool recorded = false;
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      const NDArray &gradient = gradients[i], &parameter = parameters_[i];
+      if (!gradient.defined()) detail::fail(name_, "gradient {} is undefined", i);
+      if (gradient.is_stale()) detail::require_data(name_, gradient, fmt::format("gradient {}", i));
+      if (parameter.is_stale()) detail::require_data(name_, parameter, fmt::format("parameter {}", i));
+      if (gradient.shape() != parameter.shape() ||
+          detail::kind_of(gradient.dtype()) != detail::kind_of(parameter.dtype())) {
+        detail::fail(name_, "gradient {} is {} {}, and its parameter is {} {}", i, gradient.dtype(), gradient.shape(),
+                     parameter.dtype(), parameter.shape());
+      }
+      recorded = recorded || detail::is_recorded(gradient);
+    }
+    const auto update_all = [&] {
+      step_count_ += 1;
+      begin_step();
+      for (const std::size_t i : distinct_)
+        update(i, detail::ops::in_dtype(gradients[i], working_type(parameters_[i])));
+    };
+    recorded ? update_all() : detail::without_recording(update_all);
+  }
+
   std::string_view name_;
   std::vector<NDArray> parameters_;
   std::vector<std::size_t> distinct_;
-  NDArray learning_rate_ = scalar(0.0);
-  NDArray step_count_ = scalar(0.0);
+  NDArray learning_rate_;
+  NDArray step_count_;
 };
 
 }  // namespace ndtape::optim

@@ -4,7 +4,6 @@
 // axes, which their common shape replaces.
 
 #include <span>
-#include <vector>
 
 #include "ndtape/ops/comparisons.hpp"
 #include "ndtape/ops/creation.hpp"
@@ -55,8 +54,8 @@ inline Shape chosen_shape(Inputs in, int first, const IndexParams& p) {
   return chosen;
 }
 
-inline std::vector<NDArray> saved_indices(const Backward& backward, int first) {
-  std::vector<NDArray> indices;
+inline PoolVector<NDArray> saved_indices(const Backward& backward, int first) {
+  PoolVector<NDArray> indices;
   for (int i = first; i < backward.num_inputs(); ++i) indices.push_back(backward.input(i));
   return indices;
 }
@@ -100,7 +99,7 @@ struct Put : Definition {
   static constexpr Saves saves{.inputs = InputSet::from(2)};
   static void gradients(Backward& backward, const Params& p) {
     const NDArray& g = backward.upstream(0);
-    const std::vector<NDArray> indices = saved_indices(backward, 2);
+    const PoolVector<NDArray> indices = saved_indices(backward, 2);
     if (backward.needs(1)) {
       const NDArray taken = take_at(g, indices, p);
       backward.add(1, p.accumulate ? taken : where(last_writes(g.shape(), indices, p), taken, 0));

@@ -83,7 +83,7 @@ struct Stack : Definition {
     return joined(joined(sub_shape(each, 0, axis), {in.size()}), sub_shape(each, axis, each.rank()));
   }
   static NDArray compose(Inputs in, const Params& p) {
-    std::vector<NDArray> layers(static_cast<std::size_t>(in.size()));
+    PoolVector<NDArray> layers(static_cast<std::size_t>(in.size()));
     for (int i = 0; i < in.size(); ++i) layers[static_cast<std::size_t>(i)] = expand_dims(in[i], p.axis);
     return dispatch(op_of<Concat>(), operands_of(layers), &p);
   }

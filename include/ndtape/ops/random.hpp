@@ -147,7 +147,7 @@ namespace random {
 class Generator {
  public:
   explicit Generator(std::uint64_t seed = 0);
-  Generator(const Generator& other) : state_(other.state()) {}
+  Generator(const Generator& other);
   Generator& operator=(const Generator& other) {
     if (this != &other) set_state(other.state());
     return *this;

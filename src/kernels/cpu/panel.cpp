@@ -2,11 +2,11 @@
 
 #include <cstdlib>
 #include <limits>
-#include <vector>
 
 #include "kernels/cpu/scratch.hpp"
 #include "kernels/cpu/simd_runs.hpp"
 #include "kernels/reduction_loops.hpp"
+#include "ndtape/core/pool.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ndtape::detail::cpu {
@@ -140,7 +140,7 @@ template <class T> void Panel<T>::fold(const Pass<T>& pass, const GroupValues<T>
 
   // Whole cache lines, so that partial results neither straddle them nor share them between threads.
   const int64_t stride = (groups_ + 15) / 16 * 16;
-  std::vector<T> of_tasks(plan_.tasks > 1 ? plan_.tasks * stride : 0);
+  PoolVector<T> of_tasks(plan_.tasks > 1 ? plan_.tasks * stride : 0);
   share_tiles([&](int task, int64_t begin, int64_t end, GatheredTile& gathered) {
     T* const stack = scratch<T>().partial;
     int64_t depth = 0, done = 0;
@@ -160,7 +160,7 @@ template <class T> void Panel<T>::fold(const Pass<T>& pass, const GroupValues<T>
 template <class T> void Panel<T>::find(const PerGroup<T>& targets, PerGroup<int64_t>& positions) {
   const Pass<T>& pass = passes<T>().first_match;
   const int64_t groups = groups_, count = count_, step = plan_.elements.strides[1];
-  std::vector<PerGroup<int64_t>> of_later_tasks(plan_.tasks - 1);
+  PoolVector<PerGroup<int64_t>> of_later_tasks(plan_.tasks - 1);
   share_tiles([&](int task, int64_t begin, int64_t end, GatheredTile& gathered) {
     int64_t* const earliest = task == 0 ? positions.data() : of_later_tasks[task - 1].data();
     std::fill_n(earliest, groups, count);
