@@ -29,7 +29,7 @@ target_include_directories(ndtape
   PRIVATE src)
 target_link_libraries(ndtape
   PUBLIC fmt::fmt
-  PRIVATE hwy::hwy ndtape::openblas ndtape::libzip OpenMP::OpenMP_CXX $<BUILD_INTERFACE:Eigen3::Eigen>
+  PRIVATE hwy::hwy ndtape::openblas ndtape::libzip TBB::tbb $<BUILD_INTERFACE:Eigen3::Eigen>
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # No kernel reads errno, and setting it keeps sqrt out of registers.
 target_compile_options(ndtape PRIVATE -fno-math-errno -fno-semantic-interposition)

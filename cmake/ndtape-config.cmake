@@ -1,7 +1,7 @@
 include(CMakeFindDependencyMacro)
 find_dependency(fmt 9)
 find_dependency(hwy 1.0)
-find_dependency(OpenMP COMPONENTS CXX)
+find_dependency(TBB 2021)
 find_dependency(OpenBLAS NO_MODULE)
 include(${CMAKE_CURRENT_LIST_DIR}/openblas_target.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/libzip_target.cmake)

@@ -4,12 +4,12 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
-library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libeigen3-dev libopenblas-dev nlohmann-json3-dev
+library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libeigen3-dev libopenblas-dev nlohmann-json3-dev
   libzip-dev)
 example_packages=("${library_packages[@]}" zlib1g-dev)
 dataset_packages=(dataset-fashion-mnist)
 test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev python3 python3-numpy xz-utils)
-lint_packages=("${test_packages[@]}" libbenchmark-dev clang-format-16 clang-tidy-16 libomp-16-dev python3-venv
+lint_packages=("${test_packages[@]}" libbenchmark-dev clang-format-16 clang-tidy-16 python3-venv
   shellcheck)
 # mypy needs NumPy for its types.
 lint_python_packages=(ruff==0.17.8 mypy==2.5.0 numpy==2.4.6)

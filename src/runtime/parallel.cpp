@@ -1,12 +1,20 @@
+// The pool is oneTBB's. There the caller takes back a task that no worker has started, so a busy machine costs no more
+// than the lost core, where an OpenMP barrier waits milliseconds for a thread that is not running.
+
 #include "runtime/parallel.hpp"
 
 #include <atomic>
+#include <cstdlib>
 #include <exception>
+#include <mutex>
 
-#include <omp.h>
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
 #include <pthread.h>
 
 #include "ndtape/core/error.hpp"
+#include "runtime/openmp.hpp"
 
 namespace ndtape {
 namespace {
@@ -15,13 +23,20 @@ constexpr int max_threads = 1024;
 
 std::atomic<int> thread_count{0};
 
-// OpenMP gives every calling thread a team of its own, so only one caller at a time gets to use one.
+// A program that calls from several threads already uses the cores, so only one caller at a time gets the workers.
 std::atomic<bool> pool_taken{false};
 
 bool take_pool() {
-  // A forked child has lost the team's threads and would wait for them for ever.
+  // A forked child has lost the workers, and perhaps a lock that one of them held.
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { pool_taken = true; });
-  return omp_in_parallel() == 0 && !pool_taken.exchange(true, std::memory_order_acquire);
+  return (omp_in_parallel == nullptr || omp_in_parallel() == 0) &&
+         !pool_taken.exchange(true, std::memory_order_acquire);
+}
+
+int default_threads() {
+  const char* setting = std::getenv("OMP_NUM_THREADS");
+  const long wanted = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
+  return static_cast<int>(std::min<long>(wanted > 0 ? wanted : tbb::info::default_concurrency(), max_threads));
 }
 
 }  // namespace
@@ -33,7 +48,7 @@ void set_num_threads(int count) {
 
 int num_threads() {
   if (const int count = thread_count.load(std::memory_order_relaxed); count > 0) return count;
-  static const int initial = std::min(omp_get_max_threads(), max_threads);
+  static const int initial = default_threads();
   return initial;
 }
 
@@ -43,21 +58,28 @@ void detail::run_tasks(int count, FunctionRef<void(int)> task) {
     for (int i = 0; i < count; ++i) task(i);
     return;
   }
+  struct Release {
+    ~Release() { pool_taken.store(false, std::memory_order_release); }
+  } const release;
+
+  std::mutex failure_mutex;
   std::exception_ptr failure;
   int first_failed = count;
-#pragma omp parallel for num_threads(threads) schedule(static)
-  for (int i = 0; i < count; ++i) {
-    try {
-      task(i);
-    } catch (...) {
-#pragma omp critical(ndtape_failure)
-      if (i < first_failed) {
-        first_failed = i;
-        failure = std::current_exception();
+  const auto share = [&](int thread) {
+    for (auto i = static_cast<int>(part_begin(count, threads, thread)); i < part_begin(count, threads, thread + 1);
+         ++i) {
+      try {
+        task(i);
+      } catch (...) {
+        const std::lock_guard lock(failure_mutex);
+        if (i < first_failed) failure = std::current_exception();
+        first_failed = std::min(first_failed, i);
       }
     }
-  }
-  pool_taken.store(false, std::memory_order_release);
+  };
+  // An arena of its own keeps a waiting caller from picking up the host program's tasks. It is never destroyed.
+  static tbb::task_arena& arena = *new tbb::task_arena;
+  arena.execute([&] { tbb::parallel_for(0, threads, share, tbb::static_partitioner()); });
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -2,7 +2,8 @@
 
 namespace ndtape {
 
-/// Sets how many threads an op on large arrays may use, for the whole process. The default is OpenMP's.
+/// Sets how many threads an op on large arrays may use, for the whole process. The default is OMP_NUM_THREADS,
+/// or else the number of cores that the process may use.
 void set_num_threads(int count);
 
 /// How many threads an op on large arrays may use.

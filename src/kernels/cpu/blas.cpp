@@ -11,10 +11,10 @@
 
 #include <cblas.h>
 #include <fmt/core.h>
-#include <omp.h>
 #include <strings.h>
 
 #include "kernels/cpu/targets.hpp"
+#include "runtime/openmp.hpp"
 
 namespace ndtape::detail::cpu {
 namespace {
@@ -59,7 +59,7 @@ class BlasCall {
       lock_ = std::unique_lock(turn);
     } else if (blas_library().keeps_threads) {
       return;
-    } else if (openblas_get_parallel() == OPENBLAS_OPENMP) {
+    } else if (openblas_get_parallel() == OPENBLAS_OPENMP && omp_set_num_threads != nullptr) {
       // This build follows the calling thread's OpenMP setting, which belongs to the user.
       omp_threads_ = omp_get_max_threads();
       omp_set_num_threads(1);
