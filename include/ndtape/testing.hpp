@@ -1,6 +1,6 @@
 #pragma once
 
-// The testing kit: GoogleTest matchers, `layouts` and `validate_op`.
+// The testing kit: GoogleTest matchers, `layouts`, `validate_op` and `validate_graph`.
 
 #include <ostream>
 #include <string>
@@ -81,7 +81,8 @@ inline auto HasDType(DType dtype) {
                               [dtype](const NDArray& actual) { return detail::dtype_fault(actual, dtype); });
 }
 
-/// Matches a report from `check_gradients` or `validate_op` that is ok. A failure prints the whole report.
+/// Matches a report from `check_gradients`, `validate_op` or `validate_graph` that is ok. A failure prints the whole
+/// report.
 inline detail::PassMatcher Passes() { return {}; }
 
 }  // namespace testing

@@ -43,10 +43,11 @@ DType widest(DType dtype) { return is_inexact(dtype) ? promote_types(dtype, DTyp
 
 class Check {
  public:
-  Check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options)
+  Check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options, const std::vector<std::string>& names)
       : f_(f), options_(options), generator_(options.seed ^ seed_scramble), input_count_(std::ssize(inputs)) {
     given_.inputs = inputs;
-    for (std::size_t i = 0; i < inputs.size(); ++i) given_.names.push_back(fmt::format("input {}", i));
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      given_.names.push_back(names.empty() ? fmt::format("input {}", i) : names[i]);
     for (std::size_t i = 0; i < options.parameters.size(); ++i) {
       given_.inputs.push_back(options.parameters[i]);
       given_.names.push_back(fmt::format("parameter {}", i));
@@ -205,8 +206,9 @@ class Check {
 
 }  // namespace
 
-GradCheck run_check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options) {
-  return GradCheck(Check(f, inputs, options).run());
+GradCheck run_check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options,
+                    const std::vector<std::string>& names) {
+  return GradCheck(Check(f, inputs, options, names).run());
 }
 
 }  // namespace ndtape::detail

@@ -1,28 +1,14 @@
 #include "dispatch/registry.hpp"
 
-#include <algorithm>
 #include <mutex>
-#include <numeric>
 
+#include "core/nearest_name.hpp"
 #include "dispatch/make_op.hpp"
 #include "ndtape/dispatch/door.hpp"
 
 namespace ndtape {
 namespace detail {
 namespace {
-
-std::size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<std::size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), std::size_t{0});
-  for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j <= b.size(); ++j) {
-      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
-    }
-  }
-  return row.back();
-}
 
 struct Registry {
   Registry() {
@@ -72,23 +58,23 @@ void OpTable::add(std::shared_ptr<const OpDef> op) {
 
 const Op& OpTable::find(std::string_view caller, std::string_view name) const {
   if (const auto found = ops_.find(name); found != ops_.end()) return found->second;
-  std::string_view nearest;
-  std::size_t least = std::min<std::size_t>(name.size() / 2 + 1, 4);
-  for (const auto& [known, op] : ops_) {
-    if (name.size() > known.size() + least) continue;
-    if (const std::size_t distance = edit_distance(name, known); distance < least) {
-      least = distance;
-      nearest = known;
-    }
-  }
-  if (nearest.empty()) fail(caller, "there is no op \"{}\"; list_ops() gives them all", name);
-  fail(caller, "there is no op \"{}\"; did you mean \"{}\"?", name, nearest);
+  NearestName nearest(name);
+  for (const auto& [known, op] : ops_) nearest.offer(known);
+  fail(caller, "there is no op \"{}\"{}", name,
+       nearest.suggestion().empty() ? "; list_ops() gives them all" : nearest.suggestion());
 }
 
 void OpTable::add_kernel(std::string_view op, Backend backend, DType dtype, Kernel kernel) const {
   const OpDef& definition = definition_of(find("add_kernel", op));
   definition.replace_kernel(backend, dtype, kernel);
   if (definition.kernel(Backend::cpu, dtype) == nullptr) definition.replace_kernel(Backend::cpu, dtype, kernel);
+}
+
+const Op* registered_op(std::string_view name) {
+  return with_table([&](const OpTable& table) {
+    const auto found = table.ops().find(name);
+    return found != table.ops().end() ? &found->second : nullptr;
+  });
 }
 
 const OpDef& builtin_op(std::string_view name) { return definition_of(find("find_op", name)); }

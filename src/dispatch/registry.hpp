@@ -25,6 +25,9 @@ class OpTable {
   std::map<std::string, Op, std::less<>> ops_;
 };
 
+/// Null where no op has this name.
+const Op* registered_op(std::string_view name);
+
 // Called by name when the registry is first used, because static linking drops static initialisers.
 void add_elementwise_ops(OpTable& table);
 void add_array_ops(OpTable& table);

@@ -48,10 +48,10 @@ void Generator::set_state(const NDArray& state) {
   state_.assign(state);
 }
 
-NDArray Generator::advance() {
+NDArray next_state(Generator& generator) {
   const std::lock_guard lock(state_mutex);
-  NDArray current = state_.copy();
-  state_(1) += 1;
+  NDArray current = generator.state_.copy();
+  generator.state_(1) += 1;
   return current;
 }
 

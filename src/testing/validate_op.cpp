@@ -31,7 +31,7 @@ class Validator {
  public:
   Validator(const Op& op, const Arrays& inputs, const testing::ValidateOptions& options)
       : op_(op), def_(definition_of(op)), inputs_(inputs), options_(options), generator_(options.seed) {
-    result_.op = op.name();
+    result_.subject = op.name();
     for (int i = 0; i < std::ssize(inputs); ++i) {
       require_data("validate_op", inputs[i], fmt::format("input {}", i));
       if (def_.custom == nullptr && !def_.promoted.contains(i)) continue;
@@ -39,7 +39,7 @@ class Validator {
     }
   }
 
-  testing::OpValidation run() {
+  testing::Validation run() {
     const Trial sample(op_, inputs_, options_.attrs, {}, {});
     if (sample.fault) {
       result_.failures.push_back(*sample.fault);
@@ -229,7 +229,7 @@ class Validator {
   std::optional<DType> main_;
   /// For the dtype that was checked last.
   Arrays upstream_;
-  testing::OpValidation result_;
+  testing::Validation result_;
 };
 
 }  // namespace
@@ -237,14 +237,14 @@ class Validator {
 
 namespace testing {
 
-OpValidation validate_op(const Op& op, const std::vector<NDArray>& inputs, const ValidateOptions& options) {
+Validation validate_op(const Op& op, const std::vector<NDArray>& inputs, const ValidateOptions& options) {
   if (options.order < 0) detail::fail("validate_op", "order is {}, and must be 0 or more", options.order);
   const detail::Unobserved unobserved;
   return detail::Validator(op, inputs, options).run();
 }
 
-std::string to_string(const OpValidation& validation) {
-  std::string text = fmt::format("{} {} validation", validation.op, validation.ok() ? "passed" : "failed");
+std::string to_string(const Validation& validation) {
+  std::string text = fmt::format("{} {} validation", validation.subject, validation.ok() ? "passed" : "failed");
   const auto add = [&](std::string_view label, const std::vector<std::string>& lines) {
     for (const std::string& line : lines) {
       text += fmt::format("\n  {:8} ", label);
@@ -257,9 +257,7 @@ std::string to_string(const OpValidation& validation) {
   return text;
 }
 
-std::ostream& operator<<(std::ostream& stream, const OpValidation& validation) {
-  return stream << to_string(validation);
-}
+std::ostream& operator<<(std::ostream& stream, const Validation& validation) { return stream << to_string(validation); }
 
 }  // namespace testing
 }  // namespace ndtape

@@ -91,6 +91,30 @@ TEST_P(Sweep, PassesValidation) {
   }
 }
 
+TEST_P(Sweep, RunsInASavedAndReloadedGraph) {
+  for (const Sample& sample : samples()) {
+    if (sample.op != GetParam()) continue;
+    // Every size is free, so the graph has only the op's own rule to go by.
+    Graph graph;
+    NamedArrays feeds, expected;
+    std::vector<NDArray> inputs;
+    for (const NDArray& x : sample.inputs) {
+      const Variable input = graph.placeholder("", Shape::filled(x.rank(), -1), x.dtype());
+      feeds.emplace(input.name(), x);
+      inputs.push_back(input);
+    }
+    const std::vector<NDArray> eager = op.run(sample.inputs, sample.attrs);
+    for (const NDArray& y : op.run(inputs, sample.attrs)) {
+      const std::size_t place = expected.size();
+      expected.emplace(graph.name(fmt::format("y{}", place), y).name(), eager[place]);
+    }
+    const int order = sample.special || op.name() == "stop_gradient" ? 0 : 1;
+    EXPECT_THAT(testing::validate_graph(graph, feeds, {.expected = expected, .tolerance = {0, 0}, .order = order}),
+                testing::Passes())
+        << sample.label;
+  }
+}
+
 TEST(SweepGradients, MatchPyTorch) {
   int compared = 0;
   for (const Sample& sample : samples()) {

@@ -30,14 +30,14 @@ NDArray raw_sin_backward(Arg g, Arg, Arg x) {
 std::vector<ArraySpec> same_as_input(const std::vector<ArraySpec>& inputs, const Attrs&) { return inputs; }
 
 std::string failure_of(const Op& op, const testing::ValidateOptions& options = {}) {
-  const testing::OpValidation result = validate_op(op, {sample()}, options);
+  const testing::Validation result = validate_op(op, {sample()}, options);
   EXPECT_FALSE(result.ok()) << result;
   return to_string(result);
 }
 
 TEST(ValidateOp, HoldsAFloat32KernelOfRawLoopsOnlyToWhatItDeclares) {
   const auto forward = [](Arg x) { return raw_sin(x, 0); };
-  const testing::OpValidation bare = validate_op(custom_op("raw_sin", forward, raw_sin_backward), {sample()});
+  const testing::Validation bare = validate_op(custom_op("raw_sin", forward, raw_sin_backward), {sample()});
   EXPECT_THAT(bare, Passes());
   EXPECT_THAT(to_string(bare), AllOf(HasSubstr("gradients to order 1"), HasSubstr("skipped  higher derivatives"),
                                      HasSubstr("skipped  the shape rule")));

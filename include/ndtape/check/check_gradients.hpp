@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "ndtape/autodiff/callable.hpp"
@@ -33,8 +34,10 @@ struct CheckOptions {
 };
 
 namespace detail {
-GradCheck run_check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options);
-}
+/// `names` is what the report calls the inputs; by default "input 0" and so on.
+GradCheck run_check(ArraysFunction f, const Arrays& inputs, const CheckOptions& options,
+                    const std::vector<std::string>& names = {});
+}  // namespace detail
 
 /// Holds the tape's gradients of `f` at `inputs` against numerical ones, and names the op at fault where they differ.
 /// `f` takes the arrays, or a std::vector of them, and returns one or several. It leaves the caller's arrays and

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ndtape/dispatch/op.hpp"
+#include "ndtape/graph/graph.hpp"
 
 namespace ndtape {
 namespace testing {
@@ -35,12 +36,24 @@ struct ValidateOptions {
   std::uint64_t seed = 0;
 };
 
-/// The result of `validate_op`. Print it for the details.
-struct [[nodiscard]] OpValidation {
+struct ValidateGraphOptions {
+  /// The values that variables should have for the feeds, where they are known.
+  NamedArrays expected = {};
+  Tolerance tolerance = {};
+  /// The variables whose gradients are checked: by default the losses, else the expected ones, else the outputs.
+  std::vector<std::string> gradients_of = {};
+  /// The highest order of derivative to check; 0 for none.
+  int order = 1;
+  std::uint64_t seed = 0;
+};
+
+/// The result of `validate_op` or `validate_graph`. Print it for the details.
+struct [[nodiscard]] Validation {
   bool ok() const noexcept { return failures.empty(); }
 
-  std::string op;
-  /// What was found wrong, what was checked, and what the op does not declare or offer.
+  /// The op's name, or "the graph".
+  std::string subject;
+  /// What was found wrong, what was checked, and what there was no way to check.
   std::vector<std::string> failures;
   std::vector<std::string> checked;
   std::vector<std::string> skipped;
@@ -48,10 +61,14 @@ struct [[nodiscard]] OpValidation {
 
 /// Checks an op on sample inputs: its shape rule, both backends, every layout and every dtype that it declares, that
 /// it writes all of its outputs and nothing else, and its first and second gradients.
-OpValidation validate_op(const Op& op, const std::vector<NDArray>& inputs, const ValidateOptions& options = {});
+Validation validate_op(const Op& op, const std::vector<NDArray>& inputs, const ValidateOptions& options = {});
 
-std::string to_string(const OpValidation& validation);
-std::ostream& operator<<(std::ostream& stream, const OpValidation& validation);
+/// Checks a graph on these feeds: the expected outputs, that it gives the same after a save and a load, and its
+/// gradients. The graph's variables keep their values.
+Validation validate_graph(const Graph& graph, const NamedArrays& feeds = {}, const ValidateGraphOptions& options = {});
+
+std::string to_string(const Validation& validation);
+std::ostream& operator<<(std::ostream& stream, const Validation& validation);
 
 }  // namespace testing
 
@@ -63,4 +80,4 @@ std::string describe_difference(const NDArray& actual, const NDArray& expected, 
 }  // namespace detail
 }  // namespace ndtape
 
-template <> struct fmt::formatter<ndtape::testing::OpValidation> : ndtape::detail::ToStringFormatter {};
+template <> struct fmt::formatter<ndtape::testing::Validation> : ndtape::detail::ToStringFormatter {};

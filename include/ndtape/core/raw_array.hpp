@@ -41,6 +41,8 @@ struct RawArray : detail::Layout {
   DType dtype = DType::float32;
   /// Whether the elements follow each other in C order.
   bool contiguous = true;
+  /// For the library's own use: which of a recorder's views this handle is.
+  std::uint32_t tag = 0;
 
   /// The element at index 0 of every axis. T must be the dtype's C++ type.
   template <class T> T* data() const noexcept { return static_cast<T*>(base) + offset; }

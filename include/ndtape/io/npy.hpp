@@ -2,8 +2,8 @@
 
 #include <iosfwd>
 
+#include "ndtape/core/file_name.hpp"
 #include "ndtape/core/ndarray.hpp"
-#include "ndtape/io/file_name.hpp"
 
 namespace ndtape {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ndtape/core/file_name.hpp"
 #include "ndtape/core/named_arrays.hpp"
-#include "ndtape/io/file_name.hpp"
 
 namespace ndtape {
 

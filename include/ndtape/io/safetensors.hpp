@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 
+#include "ndtape/core/file_name.hpp"
 #include "ndtape/core/named_arrays.hpp"
-#include "ndtape/io/file_name.hpp"
 
 namespace ndtape {
 

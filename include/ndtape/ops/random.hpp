@@ -190,9 +190,9 @@ class Generator {
 
  private:
   /// The state for one draw, which is then used up.
-  NDArray advance();
+  friend NDArray next_state(Generator& generator);
   template <class Def> NDArray draw(const typename Def::Params& params) {
-    return detail::apply_with<Def>(params, advance());
+    return detail::apply_with<Def>(params, next_state(*this));
   }
 
   NDArray state_;
