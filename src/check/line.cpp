@@ -15,13 +15,15 @@ Line::Line(const Subject& subject, const Subject::Variable& variable, std::vecto
       entries_(entries),
       direction_(direction),
       moved_(subject.outputs.size()) {
-  long double slope = 0;
+  long double slope = 0, squares = 0;
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const double gradient = variable.gradient[entries[i]];
     slope += direction.empty() ? gradient : gradient * direction[i];
-    if (!direction.empty() && std::isfinite(gradient)) input_noise_ += std::abs(gradient * variable.values[entries[i]]);
+    const long double effect = static_cast<long double>(gradient) * variable.values[entries[i]];
+    if (std::isfinite(effect)) squares += effect * effect;
   }
   tape_slope_ = static_cast<double>(slope);
+  input_noise_ = static_cast<double>(std::sqrt(squares));
 }
 
 std::vector<double> Line::move(double& step) {
@@ -51,7 +53,7 @@ Probe Line::probe(double step) {
   constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 
   // Outputs are subtracted before they are weighted and summed, so those that did not move add no round-off.
-  long double fall = 0, rise = 0;
+  long double fall = 0, rise = 0, squares = 0;
   double spread = 0, size = 0, still = 0;
   for (std::size_t i = 0; i < base.size(); ++i) {
     if (weights[i] == 0) continue;
@@ -66,7 +68,10 @@ Probe Line::probe(double step) {
     fall += before;
     rise += after;
     spread += std::abs(after / right_step - before / left_step);
-    size += magnitude + (std::isfinite(before) ? std::abs(before) : 0) + (std::isfinite(after) ? std::abs(after) : 0);
+    const double reach =
+        magnitude + (std::isfinite(before) ? std::abs(before) : 0) + (std::isfinite(after) ? std::abs(after) : 0);
+    size += reach;
+    squares += static_cast<long double>(reach) * reach;
   }
   widest_step_ = std::max(widest_step_, step);
 
@@ -83,8 +88,9 @@ Probe Line::probe(double step) {
                        : std::isfinite(probe.left)  ? probe.left
                                                     : probe.right;
   const double rounding = 4 * subject_.epsilon;
-  probe.noise =
-      rounding * size + (direction_.empty() ? std::abs(rounding * slope * position()) : rounding * input_noise_);
+  // Along a direction many roundings of random sign meet, and add up as the root of their squares.
+  probe.noise = direction_.empty() ? rounding * size + std::abs(rounding * slope * position())
+                                   : rounding * (static_cast<double>(std::sqrt(squares)) + input_noise_);
   probe.unseen = rounding * still / widest_step_;
   return probe;
 }

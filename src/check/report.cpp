@@ -105,7 +105,8 @@ std::string describe_silence(const Subject& subject, const std::vector<Survey>& 
   if (!std::isfinite(least)) return "the function has no finite slope on either side of any entry";
   return fmt::format(
       "every entry is too noisy to tell: differences are uncertain by {:.0e} or more, which hides the gradient. Remove "
-      "a large offset from the output, or move the inputs away from jumps",
+      "a large offset from the output, or move the inputs away from jumps; if the gradient is meant to be zero, give "
+      "atol",
       least);
 }
 

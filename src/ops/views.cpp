@@ -135,7 +135,7 @@ void StridedSlice::view(Layout& x, const Params& p) {
 
 std::vector<Shape> Split::shapes(Inputs in, const Params& p) {
   // Each part costs a handle, however small it is.
-  constexpr std::int64_t most_empty_parts = 1 << 16;
+  constexpr std::int64_t most_parts = 1 << 17;
   const bool ranked = in[0].rank() >= 0;
   const int axis = ranked ? normalize_axis(p.axis, in[0].rank()) : p.axis;
   const std::int64_t size = ranked ? in[0].shape()[axis] : unknown_size;
@@ -146,7 +146,9 @@ std::vector<Shape> Split::shapes(Inputs in, const Params& p) {
   };
   if (const auto count = p.sections.count) {
     if (!p.sections.positions.empty()) refuse("give a count or positions, not both");
-    if (*count < 1 || *count > std::max(size, most_empty_parts) || (size > 0 && size % *count != 0)) {
+    if (*count > most_parts)
+      refuse("{} parts are more than the limit of {}; index the array instead", *count, most_parts);
+    if (*count < 1 || (size > 0 && size % *count != 0)) {
       refuse("axis {} of {} does not divide into {} equal parts", axis, in[0].shape(), *count);
     }
     return std::vector<Shape>(static_cast<std::size_t>(*count), part(size / *count));

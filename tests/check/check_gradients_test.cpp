@@ -219,6 +219,16 @@ TEST(CheckGradients, FindsOneEntryAmongManyInFewCalls) {
   EXPECT_LT(calls, 1000);
 }
 
+TEST(CheckGradients, CoversALargeInputInFloat32) {
+  const NDArray factors = ones({20'000}), x = random::Generator(1).uniform({20'000});
+  const CustomOp op = scaled_sin(factors, {.dtypes = {DType::float32}});
+  const GradCheck right = check_gradients(op, {x}, {.max_entries = 8});
+  EXPECT_THAT(right, Passes());
+  EXPECT_EQ(right.covered(), 20'000);
+  factors(12'345) = -1;
+  EXPECT_THAT(to_string(check_gradients(op, {x}, {.max_entries = 8})), HasSubstr("[12345]"));
+}
+
 TEST(CheckGradients, DoesNotCountWhatKinksHideAsCovered) {
   const NDArray x = noise({4000});
   x(range(0, 2000, 2)) = 0;

@@ -118,6 +118,9 @@ TEST_P(HardCase, PassesWhenRightAndFailsWhenSlightlyWrong) {
     const NDArray x = hard.input();
     const GradCheck right = check_gradients(hard.f, {x}, {.seed = seed});
     EXPECT_TRUE(right.ok()) << "false alarm at seed " << seed << '\n' << right;
+    const GradCheck by_directions = check_gradients(hard.f, {x}, {.max_entries = 0, .seed = seed});
+    EXPECT_THAT(to_string(by_directions), ::testing::Not(::testing::HasSubstr("wrong")))
+        << "false alarm at seed " << seed;
     if (!hard.resolves_one_percent) continue;
     const GradCheck wrong = check_gradients([&](Arg v) { return hard.f(inflate(v)); }, {x}, {.seed = seed});
     EXPECT_EQ(wrong.culprit(), "inflate") << "missed at seed " << seed << '\n' << wrong;
