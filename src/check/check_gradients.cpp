@@ -182,7 +182,7 @@ class Check {
       findings_.culprit = diagnosis.culprit;
       headline_ = when + describe_failure(subject, surveys);
       details_ = report_line("culprit", diagnosis.text);
-      if (failure->count(Verdict::wrong) > 0) details_ += report_line("worst", describe_entry(failure->worst()));
+      details_ += report_line("worst", describe_entry(failure->worst()));
       return false;
     }
     if (covered == 0) {

@@ -78,7 +78,6 @@ std::string factor_text(double factor) {
 std::string describe_mistake(const Subject& subject, const Survey& failure) {
   const Subject::Variable& variable = *failure.variable;
   const std::int64_t wrong = failure.count(Verdict::wrong);
-  if (wrong == 0) return "is slightly off in many entries";
   const EntryCheck& worst = failure.worst();
   if (!std::isfinite(worst.tape))
     return fmt::format("is {} where the slope is finite", std::isnan(worst.tape) ? "NaN" : "infinite");

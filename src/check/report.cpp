@@ -34,8 +34,6 @@ std::string describe_failure(const Subject& subject, const std::vector<Survey>& 
     if (wrong > 0) {
       parts.push_back(fmt::format("{} of {}{} of {} {} wrong", wrong, counted(checked, "entry", "entries"),
                                   checked < found.picked ? " checked" : "", name, wrong == 1 ? "is" : "are"));
-    } else if (found.wrong_directions > 0) {
-      parts.push_back(fmt::format("the gradient of {} is wrong along random directions", name));
     }
   }
   constexpr std::size_t shown = 3;

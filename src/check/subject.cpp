@@ -7,6 +7,7 @@
 #include "core/visit_dtype.hpp"
 #include "dispatch/op_def.hpp"
 #include "kernels/copy.hpp"
+#include "ndtape/ops/arithmetic.hpp"
 #include "runtime/observer.hpp"
 
 namespace ndtape::detail {
@@ -165,6 +166,26 @@ std::vector<double> Subject::evaluate(const Variable& variable, std::span<const 
   const NDArray& original = problem.inputs[variable.input];
   inputs[variable.input] = from_reals(values, original.shape(), original.dtype());
   return end_to_end(call(caller, problem.function, inputs));
+}
+
+// A gradient is linear in its upstream gradient, so scaling that and scaling back changes only how it rounds.
+double Subject::tape_round_off(const Variable& variable, std::int64_t entry) const {
+  if (tape_round_off_.empty()) {
+    for (const Variable& each : variables) tape_round_off_.emplace_back(each.gradient.size());
+    for (const double factor : {0.61, 0.77, 1.13, 1.39}) {
+      Arrays scaled;
+      for (const NDArray& u : upstream) scaled.push_back(u * factor);
+      const Arrays found = gradients(scaled);
+      for (std::size_t i = 0; i < variables.size(); ++i) {
+        const std::vector<double> other = reals_of(found[i]);
+        for (std::size_t j = 0; j < other.size(); ++j) {
+          tape_round_off_[i][j] =
+              std::max(tape_round_off_[i][j], std::abs(other[j] / factor - variables[i].gradient[j]));
+        }
+      }
+    }
+  }
+  return tape_round_off_[&variable - variables.data()][entry];
 }
 
 Arrays Subject::gradients(const Arrays& other_upstream) const {

@@ -56,6 +56,8 @@ class Subject {
   std::vector<double> evaluate() const;
   /// The tape's gradient of each variable for other upstream gradients.
   Arrays gradients(const Arrays& other_upstream) const;
+  /// How far the tape's own value for an entry moves with rounding. It costs a few backward passes on first use.
+  double tape_round_off(const Variable& variable, std::int64_t entry) const;
 
   Problem problem;
   std::vector<Variable> variables;
@@ -77,6 +79,8 @@ class Subject {
  private:
   Arrays fresh_inputs(int except = -1) const;
   void draw_upstream(const Arrays& y, random::Generator& generator);
+
+  mutable std::vector<std::vector<double>> tape_round_off_;
 };
 
 }  // namespace ndtape::detail

@@ -85,7 +85,14 @@ class Surveyor {
   void check_entry(std::size_t position) {
     if (!checked_.insert(position).second) return;
     Line line(subject_, variable_, point_, {&entries_[position], 1});
-    const Judgement judgement = judge(line, standard_);
+    Judgement judgement = judge(line, standard_);
+    // Where its terms cancel, the tape's value may be nothing but round-off, in an output that never moves.
+    const double apart = std::abs(line.tape_slope() - judgement.numerical);
+    if (judgement.verdict == Verdict::wrong && !options_.step &&
+        apart <= standard_.precision.match * standard_.overall_scale &&
+        apart <= judgement.tolerance + 16 * subject_.tape_round_off(variable_, entries_[position])) {
+      judgement.verdict = Verdict::noisy;
+    }
     const NDArray& input = subject_.problem.inputs[variable_.input];
     const std::int64_t parts = is_complex(input.dtype()) ? 2 : 1;
     const Ints index = unravel(entries_[position] / parts, input.shape());
@@ -141,15 +148,10 @@ class Surveyor {
       note_sensitivity(judgement.tolerance / least_move_, 0);
       return;
     }
+    // Only a single entry is ever called wrong, since a direction can cross many kinks and scales at once.
     if (judgement.verdict == Verdict::wrong) check_entry(bisect(block, judgement.step > 0 ? judgement.step : 1e-3));
     if (found_wrong_) return;
     for (const Block half : {block.first_half(), block.second_half()}) waiting.push_back(half);
-    // Unless an entry accounts for it, a direction only counts once a second one agrees that the block is wrong.
-    if (judgement.verdict == Verdict::wrong && !options_.step) {
-      draw_direction();
-      Line again = line_of(block);
-      if (judge(again, along_).verdict == Verdict::wrong) ++result_.wrong_directions;
-    }
   }
 
   /// The entry that is most likely to be wrong.
@@ -207,7 +209,7 @@ const EntryCheck& Survey::worst() const {
 
 const Survey* first_failure(const std::vector<Survey>& surveys) {
   for (const Survey& found : surveys) {
-    if (found.count(Verdict::wrong) > 0 || found.wrong_directions > 0) return &found;
+    if (found.count(Verdict::wrong) > 0) return &found;
   }
   return nullptr;
 }

@@ -22,8 +22,6 @@ struct Survey {
   /// Those that were judged, by themselves or along a direction.
   std::int64_t covered = 0;
   int directions = 0;
-  /// Directions along which the gradient is wrong, though no single entry could be shown to be.
-  int wrong_directions = 0;
   double sensitivity = 0;
 };
 

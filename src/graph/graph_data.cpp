@@ -22,7 +22,7 @@ NodesByBlock nodes_by_block(const GraphData& graph) {
 }
 
 GraphData::GraphData(const GraphData& other)
-    : enable_shared_from_this(),
+    : enable_shared_from_this(other),
       nodes(other.nodes),
       values(other.values),
       blocks(other.blocks),

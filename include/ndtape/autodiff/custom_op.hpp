@@ -55,11 +55,17 @@ using BackwardFunction =
 Op make_custom_op(std::string_view name, ForwardFunction forward, BackwardFunction backward,
                   const CustomOpOptions& options);
 
+/// A generic lambda is only tried on a std::vector where it takes no arrays, since its body might not compile for one.
+template <class F> constexpr bool takes_no_context() {
+  if constexpr (array_counts<F>() != 0)
+    return true;
+  else
+    return std::is_invocable_v<F&, Arrays&>;
+}
+
 template <class F> ForwardFunction as_forward(F f) {
   return [f = std::move(f)]([[maybe_unused]] OpContext& context, const Arrays& inputs) mutable {
-    if constexpr (array_counts<F>() != 0) {
-      return call_with(f, inputs);
-    } else if constexpr (std::is_invocable_v<F&, Arrays&>) {
+    if constexpr (takes_no_context<F>()) {
       return call_with(f, inputs);
     } else {
       return call_with(f, inputs, context);

@@ -15,6 +15,7 @@ template <class T> struct PoolAllocator {
   PoolAllocator() noexcept = default;
   template <class U> PoolAllocator(PoolAllocator<U>) noexcept {}
 
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
   T* allocate(std::size_t count) { return static_cast<T*>(pool_allocate(count * sizeof(T))); }
   void deallocate(T* data, std::size_t) noexcept { pool_free(data); }
   friend bool operator==(PoolAllocator, PoolAllocator) noexcept { return true; }

@@ -40,8 +40,8 @@ template <class IfTrue, class IfFalse> auto cond(const NDArray& predicate, IfTru
 /// Replaces `state` with `body(state)` while `condition(state)`, one boolean, holds. Both take the arrays one by one or
 /// as a std::vector. In a graph they are called now to build the loop, and again if the body changes a shape.
 template <class Condition, class Body>
-std::vector<NDArray> while_loop(Condition&& condition, Body&& body, std::vector<NDArray> state) {
-  return detail::run_while(detail::on_lists(condition), detail::on_lists(body), std::move(state));
+std::vector<NDArray> while_loop(Condition&& condition, Body&& body, const std::vector<NDArray>& state) {
+  return detail::run_while(detail::on_lists(condition), detail::on_lists(body), state);
 }
 
 }  // namespace ndtape
