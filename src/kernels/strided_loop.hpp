@@ -86,7 +86,8 @@ template <int N> class StridedLoop {
     for (std::int64_t left = end - begin;;) {
       const std::int64_t count = std::min(left, axes_[0].size - index[0]);
       f(std::as_const(offsets), count);
-      if ((left -= count) == 0) return;
+      left -= count;
+      if (left == 0) return;
       move(offsets, 0, -std::exchange(index[0], 0));
       for (int i = 1;; ++i) {
         move(offsets, i, 1);

@@ -14,7 +14,7 @@ namespace {
 using Words = std::array<std::uint32_t, 4>;
 __extension__ using Uint128 = unsigned __int128;
 
-std::uint64_t long_word(const Words& words, int index) {
+std::uint64_t long_word(const Words& words, std::size_t index) {
   return std::uint64_t{words[2 * index + 1]} << 32 | words[2 * index];
 }
 
