@@ -107,6 +107,7 @@ class Optimizer {
   std::vector<NDArray> zero_state() const {
     const OutsideWorkspaces outside;
     std::vector<NDArray> state;
+    state.reserve(parameters_.size());
     for (const NDArray& parameter : parameters_) state.push_back(zeros_like(parameter, working_type(parameter)));
     return state;
   }
