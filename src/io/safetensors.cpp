@@ -112,7 +112,7 @@ std::vector<const Named*> in_file_order(const NamedArrays& arrays) {
   std::vector<const Named*> order;
   for (const Named& named : arrays) {
     if (named.first == metadata_name) refuse("the format keeps the name {} for itself", shown(metadata_name));
-    if (!named.second.defined()) refuse("the array {} is undefined", shown(named.first));
+    require_data(unnamed, named.second, fmt::format("the array {}", shown(named.first)));
     order.push_back(&named);
   }
   std::ranges::stable_sort(order, std::greater(), [](const Named* named) { return item_size(named->second.dtype()); });

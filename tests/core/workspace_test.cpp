@@ -7,6 +7,7 @@
 
 #include "ndtape/ndtape.hpp"
 #include "support/arrays.hpp"
+#include "support/temporary_folder.hpp"
 
 namespace ndtape::test {
 namespace {
@@ -46,6 +47,7 @@ TEST(Workspace, RefusesEveryUseOfAStaleArrayByName) {
   const NDArray good = counting({2, 2});
   const CustomOp twice = custom_op("twice", [](const NDArray& a) { return a * 2; });
   std::ostringstream file;
+  const TemporaryFolder folder;
   const std::vector<std::function<void()>> uses = {
       [&] { exp(x); },
       [&] { good + x; },
@@ -72,6 +74,13 @@ TEST(Workspace, RefusesEveryUseOfAStaleArrayByName) {
       [&] { x.data<double>(); },
       [&] { x.accessor<const double, 2>(); },
       [&] { save_npy(file, x); },
+      [&] {
+        save_npz(folder / "x.npz", {{"x", x}});
+      },
+      [&] {
+        save_safetensors(folder / "x.safetensors", {{"x", x}});
+      },
+      [&] { Graph().variable("x", x); },
       [&] { Tape().watch(x); },
       [&] { Tape().gradient(good, x); },
       [&] { grad([](const NDArray& a) { return sum(a); })(x); },
@@ -103,6 +112,7 @@ TEST(Workspace, RefusesEveryUseOfAStaleArrayByName) {
   expect_refusals("destroyed");
   EXPECT_THAT(good, Are({0, 1, 2, 3}));
   EXPECT_EQ(file.str(), "");
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
 TEST(Workspace, RefusesABackwardPassThatSavedAStaleArray) {
