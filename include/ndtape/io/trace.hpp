@@ -3,7 +3,7 @@
 #include <iosfwd>
 
 #include "ndtape/check/profiler.hpp"
-#include "ndtape/io/file_name.hpp"
+#include "ndtape/core/file_name.hpp"
 
 namespace ndtape {
 
