@@ -70,6 +70,7 @@ class Transcript final : public Observer {
   }
 
   void ran(const Call& call) override {
+    if (abandoned()) return mute();
     const OpDef& op = call.op;
     const bool draws = op.custom == nullptr && op.name.starts_with("random_") && !follows(call.inputs[0]);
     bool followed = draws || (call.in_place && follows(call.outputs[0]));
@@ -244,10 +245,13 @@ class Transcript final : public Observer {
 
 Recorder::Recorder() : transcript_(std::make_unique<detail::Transcript>()) {}
 
-Recorder::~Recorder() = default;
+Recorder::~Recorder() {
+  if (transcript_ != nullptr) transcript_.release()->dispose();
+}
 
 detail::Transcript& Recorder::transcript(std::string_view caller) const {
   if (transcript_ == nullptr) detail::fail(caller, "finish() has ended this recording");
+  if (!transcript_->at_home()) detail::fail(caller, "a recorder belongs to the thread that made it");
   return *transcript_;
 }
 
