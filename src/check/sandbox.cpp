@@ -29,7 +29,7 @@ void Sandbox::end_call() noexcept {
 bool Sandbox::has_written() const {
   return std::any_of(backups_.begin(), backups_.end(), [](const auto& backup) {
     const NDArray& whole = backup.second.whole;
-    return is_inexact(whole.dtype()) &&
+    return is_inexact(whole.dtype()) && !whole.is_stale() &&
            std::memcmp(raw(whole).base, raw(backup.second.elements).base, storage(whole).bytes) != 0;
   });
 }
@@ -44,7 +44,9 @@ void Sandbox::before_write(const NDArray& x, bool) {
 }
 
 void Sandbox::restore() noexcept {
-  for (const auto& [memory, backup] : backups_) std::memcpy(memory->data, raw(backup.elements).base, memory->bytes);
+  for (const auto& [memory, backup] : backups_) {
+    if (!backup.whole.is_stale()) std::memcpy(memory->data, raw(backup.elements).base, memory->bytes);
+  }
 }
 
 }  // namespace ndtape::detail

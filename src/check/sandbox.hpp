@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "ndtape/core/workspace.hpp"
 #include "ops/random.hpp"
 #include "runtime/observer.hpp"
 
@@ -31,6 +32,7 @@ class Sandbox final : private Observer {
   void restore() noexcept;
 
   Unobserved unobserved_;
+  OutsideWorkspaces outside_;
   random::Generator generator_ = random::default_generator();
   DefaultGeneratorScope generator_scope_{generator_};
   std::unordered_map<const Storage*, Backup> backups_;

@@ -146,11 +146,11 @@ std::vector<Shape> Split::shapes(Inputs in, const Params& p) {
   };
   if (const auto count = p.sections.count) {
     if (!p.sections.positions.empty()) refuse("give a count or positions, not both");
-    if (*count > most_parts)
-      refuse("{} parts are more than the limit of {}; index the array instead", *count, most_parts);
     if (*count < 1 || (size > 0 && size % *count != 0)) {
       refuse("axis {} of {} does not divide into {} equal parts", axis, in[0].shape(), *count);
     }
+    if (*count > most_parts)
+      refuse("{} parts are more than the limit of {}; index the array instead", *count, most_parts);
     return std::vector<Shape>(static_cast<std::size_t>(*count), part(size / *count));
   }
   std::vector<Shape> parts;

@@ -1,3 +1,5 @@
+#include <atomic>
+#include <chrono>
 #include <stdexcept>
 #include <thread>
 
@@ -31,8 +33,15 @@ TEST_F(Threads, TheFirstExceptionReachesTheCallerAndThePoolLivesOn) {
     if (task >= 2) throw std::runtime_error(std::to_string(task));
   };
   EXPECT_THAT([&] { detail::run_tasks(6, fail_from_two); }, testing::ThrowsMessage<std::runtime_error>("2"));
+  if (std::thread::hardware_concurrency() < 2) GTEST_SKIP() << "one core has no workers";
+  // The caller would take back a task that no worker has started, so each waits for the other.
+  std::atomic<int> started = 0;
   std::vector<std::thread::id> threads(2);
-  detail::run_tasks(2, [&](int task) { threads.at(task) = std::this_thread::get_id(); });
+  detail::run_tasks(2, [&](int task) {
+    threads.at(task) = std::this_thread::get_id();
+    ++started;
+    for (int wait = 0; started < 2 && wait < 10'000; ++wait) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  });
   EXPECT_NE(threads[0], threads[1]);
 }
 

@@ -143,7 +143,8 @@ void expect_inferred(const Sample& sample, const std::vector<ArraySpec>& inputs,
 TEST(OpSamples, HaveTheInferredShapesAndDtypes) {
   for (const Sample& sample : samples()) {
     SCOPED_TRACE(sample.label);
-    expect_inferred(sample, {sample.inputs.begin(), sample.inputs.end()}, sample.op != "argwhere");
+    const bool sized_by_data = sample.op == "argwhere" || sample.op.ends_with("_by");
+    expect_inferred(sample, {sample.inputs.begin(), sample.inputs.end()}, !sized_by_data);
   }
 }
 

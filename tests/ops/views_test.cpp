@@ -75,6 +75,7 @@ TEST(Views, SurviveExtremeOffsetsAndAxes) {
     EXPECT_THAT(eye(2, {.offset = extreme}), Are({0, 0, 0, 0}));
     EXPECT_EQ(split(x, {extreme}).size(), 2);
     EXPECT_THAT(error_of([&] { split(x, extreme); }), Says("split", "does not divide"));
+    EXPECT_THAT(error_of([] { split(zeros({0}), 1 << 30); }), Says("split", "limit"));
     EXPECT_THAT(error_of([&] { slice(x, {1, 1}, {1, extreme}); }), Says("slice", "overruns"));
     EXPECT_THAT(error_of([&] { slice(x, {extreme, 0}, {1, 1}); }), Says("slice", "overruns"));
     EXPECT_THAT(error_of([&] { flip(x, extreme); }), Says("flip", "out of range"));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <type_traits>
 
 #include <fmt/core.h>
 
@@ -27,7 +28,9 @@ std::string to_string(const NDArray& x);
 }  // namespace ndtape
 
 /// "{:.3}" shows at most three digits after the point; "{:.3f}" and "{:.3e}" show exactly three, in that notation.
-template <> struct fmt::formatter<ndtape::NDArray> {
+template <class Array>
+  requires std::is_base_of_v<ndtape::NDArray, Array>
+struct fmt::formatter<Array> {
   constexpr auto parse(fmt::format_parse_context& context) {
     auto next = context.begin();
     const auto next_is = [&](char low, char high) { return next != context.end() && *next >= low && *next <= high; };
