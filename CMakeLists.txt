@@ -21,12 +21,14 @@ include(cmake/dependencies.cmake)
 include(cmake/warnings.cmake)
 
 file(GLOB_RECURSE ndtape_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER ndtape_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(ndtape ${ndtape_sources})
 add_library(ndtape::ndtape ALIAS ndtape)
 target_compile_features(ndtape PUBLIC cxx_std_20)
 target_include_directories(ndtape
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
+target_include_directories(ndtape SYSTEM PRIVATE ${NDTAPE_PROTOZERO_INCLUDE_DIR})
 target_link_libraries(ndtape
   PUBLIC fmt::fmt
   PRIVATE hwy::hwy ndtape::openblas ndtape::libzip TBB::tbb $<BUILD_INTERFACE:Eigen3::Eigen>

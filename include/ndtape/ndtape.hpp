@@ -24,3 +24,4 @@
 #include "ndtape/nn/adam.hpp"
 #include "ndtape/nn/sgd.hpp"
 #include "ndtape/ops/initializers.hpp"
+#include "ndtape/ops/losses.hpp"

@@ -91,6 +91,15 @@ std::string to_string(const Attrs& attrs) {
   return fmt::format("{{{}}}", fmt::join(parts, ", "));
 }
 
+std::size_t detail::Fields::choose(std::string_view name, std::size_t value, std::span<const std::string_view> names) {
+  if (source_ != nullptr && source_->find(name) != nullptr)
+    value = static_cast<std::size_t>(std::find(names.begin(), names.end(), source_->get<std::string>(name)) -
+                                     names.begin());
+  if (value >= names.size()) refuse("the attribute \"{}\" must be one of {}", name, fmt::join(names, ", "));
+  listed_.set(name, std::string(names[value]));
+  return value;
+}
+
 Attrs detail::Fields::finish() && {
   if (source_ == nullptr) return std::move(listed_);
   for (const Attrs::Entry& given : *source_) {

@@ -16,6 +16,14 @@ struct Registry {
     add_array_ops(table);
     add_reference_kernels(table);
     add_cpu_kernels(table);
+    add_convolution_ops(table);
+    add_network_ops(table);
+    add_loss_ops(table);
+    add_sequence_ops(table);
+    add_rearranging_ops(table);
+    add_linalg_ops(table);
+    add_optimizer_ops(table);
+    add_list_ops(table);
   }
 
   OpTable table;

@@ -34,4 +34,14 @@ void add_array_ops(OpTable& table);
 void add_reference_kernels(const OpTable& table);
 void add_cpu_kernels(const OpTable& table);
 
+// These add their ops together with their kernels.
+void add_convolution_ops(OpTable& table);
+void add_network_ops(OpTable& table);
+void add_loss_ops(OpTable& table);
+void add_sequence_ops(OpTable& table);
+void add_rearranging_ops(OpTable& table);
+void add_linalg_ops(OpTable& table);
+void add_optimizer_ops(OpTable& table);
+void add_list_ops(OpTable& table);
+
 }  // namespace ndtape::detail

@@ -13,6 +13,8 @@ class Symbol : public Lender {
  public:
   virtual std::vector<NDArray> apply(const OpDef& op, Operands operands, const void* params) const = 0;
   virtual std::string name() const = 0;
+  /// Stands for the state of a fresh draw at each run.
+  virtual NDArray random_state() const = 0;
 };
 
 /// Null for an array that has data, or is undefined.

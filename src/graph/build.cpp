@@ -116,6 +116,11 @@ void add_loss(GraphData& graph, ValueId value) {
   if (std::find(graph.losses.begin(), graph.losses.end(), value) == graph.losses.end()) graph.losses.push_back(value);
 }
 
+void add_output(GraphData& graph, ValueId value) {
+  ValueIds& marked = graph.marked_outputs;
+  if (std::find(marked.begin(), marked.end(), value) == marked.end()) marked.push_back(value);
+}
+
 Blocks::~Blocks() {
   graph_.open_block = outer_;
   for (NodeId node = first_node_; !finished_ && node < std::ssize(graph_.nodes); ++node) {

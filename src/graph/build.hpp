@@ -21,6 +21,7 @@ ValueId add_random_state(GraphData& graph);
 ValueId add_switch(GraphData& graph, ValueId value, ValueId predicate);
 ValueId add_merge(GraphData& graph, const ValueIds& branches);
 void add_loss(GraphData& graph, ValueId value);
+void add_output(GraphData& graph, ValueId value);
 
 /// The blocks of one cond or while_loop while they are built. Unless its node is added, they are discarded.
 class Blocks {

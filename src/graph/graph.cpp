@@ -185,8 +185,15 @@ std::vector<Variable> Graph::inputs() const {
   return listed(*data_, [](ValueId, const Node& node) { return node.kind == NodeKind::placeholder; });
 }
 
+void Graph::mark_output(std::string_view name) {
+  locked("Graph::mark_output", *data_, [&] { add_output(*data_, data_->find_at_top(name)); });
+}
+
 std::vector<Variable> Graph::outputs() const {
   const std::lock_guard lock(data_->mutex);
+  std::vector<Variable> marked;
+  for (const ValueId value : data_->marked_outputs) marked.push_back(variable_of(*data_, value));
+  if (!marked.empty()) return marked;
   std::vector<bool> used(data_->values.size());
   for (const Node& node : data_->nodes) {
     if (!node.discarded) for_each_use(*data_, node, [&](ValueId value) { used[value] = true; });

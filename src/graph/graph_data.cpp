@@ -27,6 +27,7 @@ GraphData::GraphData(const GraphData& other)
       values(other.values),
       blocks(other.blocks),
       losses(other.losses),
+      marked_outputs(other.marked_outputs),
       names_(other.names_),
       next_suffix_(other.next_suffix_) {
   if (other.open_block != top_block) refuse("a cond or while_loop of this graph is being built");

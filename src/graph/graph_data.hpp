@@ -130,6 +130,7 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   std::deque<GraphValue> values;
   std::deque<Block> blocks{Block{}};
   ValueIds losses;
+  ValueIds marked_outputs;
   BlockId open_block = top_block;
   /// The prefix of new names.
   std::string scope;

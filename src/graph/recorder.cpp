@@ -82,7 +82,7 @@ class Transcript final : public Observer {
     if (call.in_place && !draws) return write(call.outputs[0], present(call.inputs[0]));
     std::vector<NodeInput> inputs;
     for (int i = 0; i < call.inputs.size(); ++i)
-      inputs.push_back(draws ? add_random_state(data()) : input_for(present(call.inputs[i])));
+      inputs.push_back(draws && i == 0 ? add_random_state(data()) : input_for(present(call.inputs[i])));
     const std::span outputs = call.outputs.first(call.outputs.size() - call.intermediates);
     std::vector<ArraySpec> known;
     for (const NDArray& y : outputs) known.emplace_back(Shape::unknown(), y.dtype());

@@ -21,6 +21,11 @@ std::string GraphSymbol::name() const {
   return graph->values[value].name;
 }
 
+NDArray GraphSymbol::random_state() const {
+  const std::lock_guard lock(graph->mutex);
+  return variable_of(*graph, add_random_state(*graph));
+}
+
 GraphData* graph_among(std::span<const NDArray> arrays) noexcept {
   for (const NDArray& x : arrays) {
     if (const GraphSymbol* symbol = graph_symbol(x)) return symbol->graph.get();

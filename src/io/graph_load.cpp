@@ -88,6 +88,9 @@ class Reader {
   void read(const Json& json) {
     for (const Json& node : list_of(json.at("nodes"))) read_node(node);
     for (const Json& name : list_of(json.at("losses"))) add_loss(graph_, graph_.find_at_top(text_of(name)));
+    if (json.contains("outputs")) {
+      for (const Json& name : list_of(json.at("outputs"))) add_output(graph_, graph_.find_at_top(text_of(name)));
+    }
   }
 
   /// The node that was being read, for an error.

@@ -49,7 +49,8 @@ class Writer {
   }
 
   std::string text() {
-    const Json json{{"nodes", encode_nodes(top_block)}, {"losses", names(graph_.losses)}};
+    Json json{{"nodes", encode_nodes(top_block)}, {"losses", names(graph_.losses)}};
+    if (!graph_.marked_outputs.empty()) json["outputs"] = names(graph_.marked_outputs);
     try {
       return json.dump();
     } catch (const Json::type_error&) {

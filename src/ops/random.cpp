@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "dispatch/symbol.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "ndtape/core/workspace.hpp"
 
@@ -20,6 +21,11 @@ detail::DefaultGeneratorScope::DefaultGeneratorScope(random::Generator& generato
     : outer_(std::exchange(thread_default, &generator)) {}
 
 detail::DefaultGeneratorScope::~DefaultGeneratorScope() { thread_default = outer_; }
+
+NDArray detail::ops::draw_state_beside(const NDArray& x) {
+  const Symbol* symbol = symbol_of(x);
+  return symbol != nullptr ? symbol->random_state() : next_state(random::default_generator());
+}
 
 namespace random {
 

@@ -5,8 +5,8 @@ namespace ndtape::detail {
 
 void add_array_ops(OpTable& table) {
   using namespace ops;
-  add_ops<CreationOps, EqualityOps, ExtremumOps, GatherOps, JoiningOps, LossOps, ProductOps, RandomOps, SizeOps,
-          SliceOps, SoftmaxOps, StatisticOps, SumOps, ViewOps>(table);
+  add_ops<CreationOps, EqualityOps, ExtremumOps, GatherOps, JoiningOps, ProductOps, RandomOps, SizeOps, SliceOps,
+          SoftmaxOps, StatisticOps, SumOps, ViewOps>(table);
 }
 
 }  // namespace ndtape::detail

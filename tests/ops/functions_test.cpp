@@ -5,6 +5,7 @@
 #include <complex>
 
 #include "ndtape/dispatch/op.hpp"
+#include "ndtape/ops/losses.hpp"
 #include "ndtape/ops/ops.hpp"
 #include "support/arrays.hpp"
 #include "support/samples.hpp"

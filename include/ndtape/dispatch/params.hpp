@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -34,11 +35,17 @@ class Fields {
     if (source_ != nullptr) value = source_->get<T>(name);
     listed_.set(name, value);
   }
+  /// An enumeration, stored as text. `names` are those of its values, from 0 on.
+  template <class Enum> void choice(std::string_view name, Enum& value, std::span<const std::string_view> names) {
+    value = static_cast<Enum>(choose(name, static_cast<std::size_t>(value), names));
+  }
 
   /// Every field by name. Refuses a source that holds a name which no field has.
   Attrs finish() &&;
 
  private:
+  std::size_t choose(std::string_view name, std::size_t value, std::span<const std::string_view> names);
+
   const Attrs* source_;
   Attrs listed_;
 };

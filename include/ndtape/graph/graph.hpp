@@ -78,10 +78,12 @@ class Graph {
   /// The variable of this full name.
   Variable operator[](std::string_view name) const;
   bool contains(std::string_view name) const;
-  /// In the order of their making: every variable outside the bodies of control flow, the placeholders, and the
-  /// results that nothing uses.
+  /// In the order of their making: every variable outside the bodies of control flow, and the placeholders.
   std::vector<Variable> variables() const;
   std::vector<Variable> inputs() const;
+  /// Adds a variable to the outputs, as an importer does with those that a model declares.
+  void mark_output(std::string_view name);
+  /// The marked outputs in that order or, if there are none, the results that nothing uses.
   std::vector<Variable> outputs() const;
 
   /// The array of a variable, constant or placeholder. It is the graph's own, so writing to it changes the graph.

@@ -1,6 +1,6 @@
 #pragma once
 
-// Every op on arrays.
+// The everyday ops on arrays. ndtape.hpp adds the other families.
 
 #include "ndtape/ops/activations.hpp"
 #include "ndtape/ops/arithmetic.hpp"
@@ -12,7 +12,6 @@
 #include "ndtape/ops/gather.hpp"
 #include "ndtape/ops/joining.hpp"
 #include "ndtape/ops/logic.hpp"
-#include "ndtape/ops/losses.hpp"
 #include "ndtape/ops/piecewise.hpp"
 #include "ndtape/ops/powers.hpp"
 #include "ndtape/ops/products.hpp"
