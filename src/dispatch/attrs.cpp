@@ -95,7 +95,8 @@ std::size_t detail::Fields::choose(std::string_view name, std::size_t value, std
   if (source_ != nullptr && source_->find(name) != nullptr)
     value = static_cast<std::size_t>(std::find(names.begin(), names.end(), source_->get<std::string>(name)) -
                                      names.begin());
-  if (value >= names.size()) refuse("the attribute \"{}\" must be one of {}", name, fmt::join(names, ", "));
+  if (value >= names.size())
+    refuse("the attribute \"{}\" must be one of {}", name, fmt::format("{}", fmt::join(names, ", ")));
   listed_.set(name, std::string(names[value]));
   return value;
 }

@@ -8,6 +8,10 @@
 
 namespace ndtape {
 namespace detail {
+
+void add_import_ops(OpTable& table);
+void add_tensorflow_ops(OpTable& table);
+
 namespace {
 
 struct Registry {
@@ -24,6 +28,8 @@ struct Registry {
     add_linalg_ops(table);
     add_optimizer_ops(table);
     add_list_ops(table);
+    add_import_ops(table);
+    add_tensorflow_ops(table);
   }
 
   OpTable table;
