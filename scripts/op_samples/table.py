@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +22,7 @@ NAN, INF = math.nan, math.inf
 ANYWHERE = (-2.0, 2.0)
 POSITIVE = (0.4, 2.5)
 NEGATIVE = (-2.5, -0.4)
+DTYPE = re.compile(r"bool|boolean|(u?int|b?float|complex)\d+")
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,10 @@ class Row:
     exact: bool = False
     # Either sign of a zero result will do.
     either_zero: bool = False
+    # The outputs' shapes depend on the inputs' values.
+    sized_by_data: bool = False
+    # The rounding error that the outputs allow, where 16 epsilons are too few.
+    epsilons: int | None = None
 
 
 def encode_number(value: Any) -> Any:
@@ -111,7 +117,7 @@ def encode_attr(value: Any) -> Any:
         return {"complex": [value.real, value.imag]}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
-    return {"dtype": value} if isinstance(value, str) else value
+    return {"dtype": value} if isinstance(value, str) and DTYPE.fullmatch(value) else value
 
 
 def is_inexact(array: Array) -> bool:
@@ -185,6 +191,10 @@ def sample_of(row: Row, index: int) -> dict[str, Any]:
     line["outputs"] = [encode_array(y) for y in outputs]
     flags = {"special": sample.special, "kinked": sample.kinked, "exact": row.exact, "either_zero": row.either_zero}
     line |= {name: 1 for name, holds in flags.items() if holds}
+    if row.sized_by_data:
+        line["sized_by_data"] = 1
+    if row.epsilons:
+        line["epsilons"] = row.epsilons
     if sample.special:
         return line
     if not all(np.isfinite(array).all() for array in inputs + outputs):
@@ -209,6 +219,10 @@ def samples_of(row: Row) -> list[dict[str, Any]]:
 
 def exact(*rows: Row) -> list[Row]:
     return [replace(row, exact=True) for row in rows]
+
+
+def sized_by_data(*rows: Row) -> list[Row]:
+    return [replace(row, sized_by_data=True) for row in rows]
 
 
 def in_floats(function: Function) -> Function:

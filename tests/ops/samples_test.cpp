@@ -34,7 +34,7 @@ testing::AssertionResult matches(const NDArray& found, const NDArray& expected, 
     return testing::AssertionFailure() << testing::PrintToString(a) << " is not " << testing::PrintToString(b);
   }
   const auto a = found.to_vector<Complex>(), b = expected.to_vector<Complex>();
-  const double relative = sample.exact ? 0 : detail::epsilon(dtype) * (detail::is_half(dtype) ? 2 : 16);
+  const double relative = sample.exact ? 0 : detail::epsilon(dtype) * (detail::is_half(dtype) ? 2 : sample.epsilons);
   const bool signed_zero = !sample.either_zero && (sample.exact || (sample.special && !is_complex(dtype)));
   const auto finite = [](double part) { return std::isfinite(part) ? std::abs(part) : 0; };
   std::string faults;
@@ -143,7 +143,7 @@ void expect_inferred(const Sample& sample, const std::vector<ArraySpec>& inputs,
 TEST(OpSamples, HaveTheInferredShapesAndDtypes) {
   for (const Sample& sample : samples()) {
     SCOPED_TRACE(sample.label);
-    const bool sized_by_data = sample.op == "argwhere" || sample.op.ends_with("_by");
+    const bool sized_by_data = sample.sized_by_data || sample.op == "argwhere" || sample.op.ends_with("_by");
     expect_inferred(sample, {sample.inputs.begin(), sample.inputs.end()}, !sized_by_data);
   }
 }

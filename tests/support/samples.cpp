@@ -60,6 +60,8 @@ std::vector<NDArray> read_arrays(const Json& line, const char* key) {
 }
 
 Attr read_attr(const Json& value) {
+  if (value.is_null()) return {};
+  if (value.is_string()) return value.get<std::string>();
   if (value.is_boolean()) return value.get<bool>();
   if (value.is_number_float()) return value.get<double>();
   if (value.is_number_unsigned() && value.get<std::int64_t>() < 0) return value.get<std::uint64_t>();
@@ -90,6 +92,8 @@ Sample read_sample(const Json& line, int number) {
   sample.kinked = line.contains("kinked");
   sample.exact = line.contains("exact");
   sample.either_zero = line.contains("either_zero");
+  sample.sized_by_data = line.contains("sized_by_data");
+  sample.epsilons = line.value("epsilons", sample.epsilons);
   for (const Json& ends : line.value("domains", Json::array())) sample.domains.push_back(read_domain(ends));
   sample.label = fmt::format("{} #{}:", sample.op, number);
   for (const NDArray& x : sample.inputs) sample.label += fmt::format(" {}{}", x.dtype(), x.shape());

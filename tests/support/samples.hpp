@@ -41,6 +41,10 @@ struct Sample {
   bool exact = false;
   /// A zero among the outputs may have either sign.
   bool either_zero = false;
+  /// The outputs' shapes depend on the inputs' values.
+  bool sized_by_data = false;
+  /// The rounding error that the outputs allow.
+  double epsilons = 16;
   /// One for each input, or none where nothing can be redrawn.
   std::vector<std::optional<Domain>> domains;
 };
