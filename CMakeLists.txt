@@ -13,6 +13,7 @@ if(PROJECT_IS_TOP_LEVEL)
     set(NDTAPE_BUILD_EXAMPLES ${BUILD_TESTING})
   endif()
 endif()
+option(NDTAPE_BUILD_CLI "Build the command line" ${PROJECT_IS_TOP_LEVEL})
 option(NDTAPE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(NDTAPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
@@ -42,6 +43,9 @@ set_source_files_properties(src/runtime/runtime_info.cpp PROPERTIES
 ndtape_enable_warnings(ndtape)
 
 include(cmake/install.cmake)
+if(NDTAPE_BUILD_CLI)
+  add_subdirectory(src/cli)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   enable_testing()

@@ -15,6 +15,7 @@
 
 #include "ndtape/core/error.hpp"
 #include "runtime/openmp.hpp"
+#include "runtime/thread_limit.hpp"
 
 namespace ndtape {
 namespace {
@@ -22,6 +23,7 @@ namespace {
 constexpr int max_threads = 1024;
 
 std::atomic<int> thread_count{0};
+constinit thread_local int thread_limit = max_threads;
 
 // A program that calls from several threads already uses the cores, so only one caller at a time gets the workers.
 std::atomic<bool> pool_taken{false};
@@ -47,10 +49,16 @@ void set_num_threads(int count) {
 }
 
 int num_threads() {
-  if (const int count = thread_count.load(std::memory_order_relaxed); count > 0) return count;
+  if (const int count = thread_count.load(std::memory_order_relaxed); count > 0) return std::min(count, thread_limit);
   static const int initial = default_threads();
-  return initial;
+  return std::min(initial, thread_limit);
 }
+
+detail::ThreadLimit::ThreadLimit(int most) noexcept : outer_(thread_limit) {
+  if (most > 0) thread_limit = std::min(most, outer_);
+}
+
+detail::ThreadLimit::~ThreadLimit() { thread_limit = outer_; }
 
 void detail::run_tasks(int count, FunctionRef<void(int)> task) {
   const int threads = std::min(count, num_threads());
@@ -65,7 +73,8 @@ void detail::run_tasks(int count, FunctionRef<void(int)> task) {
   std::mutex failure_mutex;
   std::exception_ptr failure;
   int first_failed = count;
-  const auto share = [&](int thread) {
+  const auto share = [&, callers_limit = thread_limit](int thread) {
+    const ThreadLimit limit(callers_limit);
     for (auto i = static_cast<int>(part_begin(count, threads, thread)); i < part_begin(count, threads, thread + 1);
          ++i) {
       try {

@@ -62,7 +62,10 @@ TEST(LateAttributes, AreReadWhenTheGraphRuns) {
   const Variable y = call_with("sum", {x}, {{"keepdims", true}}, {{"axes", axes}})[0];
   EXPECT_THAT(y.eval({{"x", counting({2, 3})}, {"axes", array({1})}}), Are({3, 12}));
   EXPECT_THAT(y.eval({{"x", counting({2, 3})}, {"axes", array({1, 0})}}), Are({15}));
-  EXPECT_THAT(error_of([&] { return y.eval({{"x", counting({2, 3})}, {"axes", array({2})}}); }), Says("sum", "axis 2"));
+  EXPECT_THAT(error_of([&] {
+                return y.eval({{"x", counting({2, 3})}, {"axes", array({2})}});
+              }),
+              Says("call_with", "sum: axis 2"));
   EXPECT_EQ(Variable(call_with("sum", {x}, {}, {{"axes", array({0})}})[0]).op(), "sum");
 }
 

@@ -1,0 +1,75 @@
+#include "cli/files.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+
+#include "io/names.hpp"
+#include "ndtape/io/import.hpp"
+#include "ndtape/io/npy.hpp"
+#include "ndtape/io/npz.hpp"
+#include "ndtape/io/safetensors.hpp"
+
+namespace ndtape::cli {
+namespace {
+
+using detail::refuse;
+using detail::shown;
+
+std::string extension_of(const std::string& path) {
+  std::string extension = std::filesystem::path(path).extension().string();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+  return extension;
+}
+
+void require_array_file(const std::string& path) {
+  if (!is_array_file(path)) refuse("{} must end in .npy, .npz or .safetensors", shown(path));
+}
+
+}  // namespace
+
+bool is_array_file(const std::string& path) {
+  const std::string extension = extension_of(path);
+  return extension == ".npy" || extension == ".npz" || extension == ".safetensors";
+}
+
+bool is_graph_file(const std::string& path) { return extension_of(path) == ".ndtape"; }
+
+Graph load_model(const std::string& path, const std::vector<std::string>& outputs) {
+  const std::string extension = extension_of(path);
+  if (is_graph_file(path)) return Graph::load(path);
+  if (extension == ".onnx") return import_onnx(path, {.outputs = outputs});
+  // The importer says how to turn a SavedModel's folder or a text graph into what it reads.
+  if (extension == ".pb" || extension == ".pbtxt" || std::filesystem::is_directory(path))
+    return import_tensorflow(path, {.outputs = outputs});
+  refuse("{} must end in .onnx, .pb or .ndtape to be read as a model", shown(path));
+}
+
+NamedArrays load_arrays(const std::string& path) {
+  require_array_file(path);
+  const std::string extension = extension_of(path);
+  if (extension == ".npy") return {{std::filesystem::path(path).stem().string(), load_npy(path)}};
+  return extension == ".npz" ? load_npz(path) : load_safetensors(path);
+}
+
+void check_array_destination(const std::string& path, std::size_t count) {
+  require_array_file(path);
+  if (extension_of(path) == ".npy" && count != 1)
+    refuse("{} can hold one array, and there are {}; use .npz or .safetensors", shown(path), count);
+}
+
+void save_arrays(const std::string& path, const NamedArrays& arrays) {
+  check_array_destination(path, arrays.size());
+  const std::string extension = extension_of(path);
+  if (extension == ".npy") return save_npy(path, arrays.begin()->second);
+  extension == ".npz" ? save_npz(path, arrays) : save_safetensors(path, arrays);
+}
+
+void convert_arrays(const std::string& from, const std::string& to) {
+  require_array_file(to);
+  if (extension_of(from) == ".safetensors" && extension_of(to) == ".safetensors")
+    return save_safetensors(to, load_safetensors(from), load_safetensors_metadata(from));
+  save_arrays(to, load_arrays(from));
+}
+
+}  // namespace ndtape::cli
