@@ -36,6 +36,15 @@ target_link_libraries(ndtape
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # No kernel reads errno, and setting it keeps sqrt out of registers.
 target_compile_options(ndtape PRIVATE -fno-math-errno -fno-semantic-interposition)
+# These only put calls of ops together. Optimising them fully would double their compile time for no gain.
+file(GLOB_RECURSE glue_sources src/nn/*.cpp src/io/onnx/*.cpp src/io/tensorflow/*.cpp src/io/import/*.cpp src/ops/*.cpp)
+list(FILTER glue_sources EXCLUDE REGEX "/src/ops/(table_[a-z]*|members|views|indexing|creation|clip)\\.cpp$")
+set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
+# Highway has to be the first to include the intrinsics.
+file(GLOB simd_sources src/kernels/cpu/*.cpp)
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+target_precompile_headers(ndtape PRIVATE <algorithm> <cmath> <functional> <map> <memory> <mutex> <optional> <string>
+                          include/ndtape/dispatch/door.hpp)
 set_target_properties(ndtape PROPERTIES
   POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 set_source_files_properties(src/runtime/runtime_info.cpp PROPERTIES

@@ -1,17 +1,9 @@
-"""Lists and late attributes. A sample holds no elements, so here a list is a length; tests/ops/lists_test.cpp has more."""
-
-from typing import Any
+"""Lists. A sample holds no elements, so here a list is a length; tests/ops/lists_test.cpp has more."""
 
 import numpy as np
 
 from .table import Row, case, exact, ints, real, sized_by_data
 
-
-def call_with(x: Any, axes: Any, **_: Any) -> Any:
-    return x.sum(tuple(axes.tolist()), keepdims=True)
-
-
-LATE_SUM = {"op": "sum", "fixed.keepdims": True, "late.axes": 1, "dtype.0": "float64", "shape.0": [-1, -1]}
 ELEMENTS = {"dtype": "float64", "shape": [3]}
 
 ROWS = [
@@ -27,6 +19,5 @@ ROWS = [
     *sized_by_data(
         Row("list_stack", lambda n, dtype, shape: np.zeros([n, *shape], dtype), None, [case(ints(2), **ELEMENTS)]),
         Row("list_concat", lambda n, dtype, shape: np.zeros(n * shape[0], dtype), None, [case(ints(2), **ELEMENTS)]),
-        Row("call_with", call_with, call_with, [case(real(2, 3), ints([1]), **LATE_SUM)]),
     ),
 ]

@@ -161,6 +161,7 @@ template <class Def> std::shared_ptr<OpDef> make_op() {
   op->compares = Def::compares;
   op->elementwise = Def::elementwise;
   op->updates_input = Def::updates_input;
+  op->updated_inputs = Def::updated_inputs;
   op->flat = Def::flat;
   op->any_rank = Def::any_rank;
   op->params = &params_type<typename Def::Params>;

@@ -57,6 +57,8 @@ struct OpDef : std::enable_shared_from_this<OpDef> {
   bool needs_float = false, compares = false, elementwise = false, updates_input = false, flat = false,
        any_rank = false;
 
+  int updated_inputs = 0;
+
   const ParamsType* params = nullptr;
   DType (*compute_type)(DType promoted, const void* params) = nullptr;
   DType (*result_type)(DType computed, const void* params, int output) = nullptr;

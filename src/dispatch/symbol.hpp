@@ -15,6 +15,8 @@ class Symbol : public Lender {
   virtual std::string name() const = 0;
   /// Stands for the state of a fresh draw at each run.
   virtual NDArray random_state() const = 0;
+  /// `result`, as a value that also needs `value` to be written to this variable.
+  virtual NDArray assigned_before(const NDArray& value, const NDArray& result) const = 0;
 };
 
 /// Null for an array that has data, or is undefined.

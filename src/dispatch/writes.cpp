@@ -87,6 +87,30 @@ bool try_direct(const OpDef& op, const NDArray& target, Operands operands, const
   return true;
 }
 
+/// The same for an op whose outputs are new values of its first inputs, when it is to write over just those.
+bool try_update(const OpDef& op, std::span<const NDArray> targets, Operands operands, const void* params) {
+  if (std::ssize(targets) != op.updated_inputs || targets.size() > operands.size()) return false;
+  for (std::size_t k = 0; k < targets.size(); ++k) {
+    if (!targets[k].is_contiguous() || needs_own_result(targets[k], operands)) return false;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const NDArray* input = operands[i].array();
+      if (input == nullptr ||
+          (i == k ? !same_elements(raw(*input), raw(targets[k])) : may_overlap(raw(*input), raw(targets[k]))))
+        return false;
+    }
+  }
+  const OpScope scope(op, Phase::forward);
+  const Promoted promoted(op, operands, params);
+  const auto differs = [&](const NDArray& target) { return target.dtype() != promoted.computed(); };
+  if (std::ranges::any_of(targets, differs)) return false;
+  op.validate(promoted.inputs(), params);
+  for (const NDArray& target : targets) announce_write(target, false);
+  const Call call{op, promoted.inputs(), {const_cast<NDArray*>(targets.data()), targets.size()}, params, true};
+  if (targets[0].size() > 0) promoted.kernel()(KernelCall(call));
+  notify(call);
+  return true;
+}
+
 /// As NumPy does, it drops leading axes of size 1 that the target lacks.
 NDArray without_spare_axes(const NDArray& source, int rank) {
   const int spare = source.rank() - rank;
@@ -129,6 +153,7 @@ void run_into(const OpDef& op, std::span<const NDArray> outputs, Operands operan
     if (operand.array() != nullptr) require_data(unnamed, *operand.array(), "an input");
   }
   if (outputs.size() == 1 && try_direct(op, outputs[0], operands, params)) return;
+  if (outputs.size() > 1 && try_update(op, outputs, operands, params)) return;
 
   // Copies of operands are plain arrays, which are neither written to nor given away.
   const PoolVector<Operand> plain(operands.begin(), operands.end());

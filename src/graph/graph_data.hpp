@@ -137,6 +137,8 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
 
   /// Constants made from ordinary arrays, by storage id and version, so that one used twice is stored once.
   std::multimap<std::pair<std::uint64_t, std::uint64_t>, std::pair<Layout, ValueId>> captured;
+  /// The variables that share their memory with a layer.
+  std::map<const Storage*, ValueId> shared;
   /// By the values that are wanted and those that are fed.
   std::map<std::pair<ValueIds, ValueIds>, std::shared_ptr<const Plan>> plans;
 

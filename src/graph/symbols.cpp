@@ -26,6 +26,12 @@ NDArray GraphSymbol::random_state() const {
   return variable_of(*graph, add_random_state(*graph));
 }
 
+NDArray GraphSymbol::assigned_before(const NDArray& new_value, const NDArray& result) const {
+  const std::lock_guard lock(graph->mutex);
+  const ValueId write = add_assign(*graph, value, value_of(*graph, new_value));
+  return variable_of(*graph, add_identity(*graph, value_of(*graph, result), {write}));
+}
+
 GraphData* graph_among(std::span<const NDArray> arrays) noexcept {
   for (const NDArray& x : arrays) {
     if (const GraphSymbol* symbol = graph_symbol(x)) return symbol->graph.get();

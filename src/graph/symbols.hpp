@@ -14,6 +14,7 @@ class GraphSymbol final : public Symbol {
   std::vector<NDArray> apply(const OpDef& op, Operands operands, const void* params) const override;
   std::string name() const override;
   NDArray random_state() const override;
+  NDArray assigned_before(const NDArray& new_value, const NDArray& result) const override;
 
   const std::shared_ptr<GraphData> graph;
   const ValueId value;

@@ -8,6 +8,7 @@
 #include "ndtape/ops/creation.hpp"
 #include "ndtape/ops/joining.hpp"
 #include "ndtape/ops/slices.hpp"
+#include "ops/add_ops.hpp"
 
 namespace ndtape::detail::ops {
 namespace {
@@ -214,3 +215,5 @@ NDArray ListConcat::compose(Inputs in, const Params& p) {
 }
 
 }  // namespace ndtape::detail::ops
+
+void ndtape::detail::add_list_ops(OpTable& table) { add_ops<ops::ListOps>(table); }

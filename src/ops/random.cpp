@@ -5,6 +5,7 @@
 #include "dispatch/symbol.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "ndtape/core/workspace.hpp"
+#include "runtime/substitution.hpp"
 
 namespace ndtape {
 namespace {
@@ -22,9 +23,12 @@ detail::DefaultGeneratorScope::DefaultGeneratorScope(random::Generator& generato
 
 detail::DefaultGeneratorScope::~DefaultGeneratorScope() { thread_default = outer_; }
 
-NDArray detail::ops::draw_state_beside(const NDArray& x) {
-  const Symbol* symbol = symbol_of(x);
-  return symbol != nullptr ? symbol->random_state() : next_state(random::default_generator());
+NDArray detail::ops::draw_state_beside(std::span<const NDArray> arrays) {
+  for (const NDArray& x : arrays) {
+    const NDArray meant = substituted(x);
+    if (const Symbol* symbol = symbol_of(meant)) return symbol->random_state();
+  }
+  return next_state(random::default_generator());
 }
 
 namespace random {

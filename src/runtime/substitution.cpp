@@ -14,10 +14,18 @@ void Substitution::add(const NDArray& original, NDArray stand_in) {
   stand_ins_[&storage(original)] = std::move(stand_in);
 }
 
+void Substitution::add_variable(const NDArray& original, NDArray variable) {
+  variables_.try_emplace(&storage(original), raw(original), std::move(variable));
+}
+
 NDArray Substitution::operator()(const NDArray& x) const {
   if (!x.defined()) return x;
   if (const auto found = stand_ins_.find(&storage(x)); found != stand_ins_.end())
     return restrided(found->second, raw(x));
+  if (const auto found = variables_.find(&storage(x)); found != variables_.end()) {
+    if (found->second.first != raw(x)) refuse("in a graph, a layer must take views of its parameters within forward()");
+    return found->second.second;
+  }
   return outer_ != nullptr ? (*outer_)(x) : x;
 }
 

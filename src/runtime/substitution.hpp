@@ -9,7 +9,7 @@
 namespace ndtape::detail {
 
 /// While one lives, the thread's ops, element reads and tapes use other storages in place of some. This is how the
-/// checker varies and widens arrays that a function captures without touching them.
+/// checker varies and widens arrays that a function captures without touching them, and how a layer enters a graph.
 class Substitution {
  public:
   Substitution() noexcept;
@@ -20,12 +20,16 @@ class Substitution {
   /// `stand_in` has as many elements as the whole storage of `original`, contiguous and of any dtype.
   void add(const NDArray& original, NDArray stand_in);
 
+  /// A graph's variable stands for just the array `original`, and other views of that storage are refused.
+  void add_variable(const NDArray& original, NDArray variable);
+
   /// The same view of the stand-in, or `x` itself where it has none.
   NDArray operator()(const NDArray& x) const;
 
  private:
   const Substitution* outer_;
   std::unordered_map<const Storage*, NDArray> stand_ins_;
+  std::unordered_map<const Storage*, std::pair<Layout, NDArray>> variables_;
 };
 
 /// The thread's innermost substitution, or null.

@@ -130,6 +130,10 @@ class Validator {
     if (!main_) check_dtype(inputs_, "", false);
     for (const DType dtype : tried) {
       const Arrays inputs = in_dtype(inputs_, *main_, dtype);
+      // Rounding to integers can take a sample out of the op's domain, as when a matrix becomes singular.
+      if (!is_inexact(dtype) && is_inexact(*main_) &&
+          Trial(op_, each_converted(inputs, inputs_), options_.attrs, {}, {}).fault)
+        continue;
       const std::optional<Trial> base =
           check_dtype(inputs, fmt::format("in {} ", dtype), is_inexact(dtype) && is_inexact(*main_));
       const DType wide = promote_types(dtype, DType::float64);

@@ -3,7 +3,6 @@
 #include "ndtape/graph/control_flow.hpp"
 #include "ndtape/graph/graph.hpp"
 #include "ndtape/minimal.hpp"
-#include "ndtape/ops/late_binding.hpp"
 #include "support/arrays.hpp"
 
 namespace ndtape::test {
@@ -53,20 +52,6 @@ TEST(Lists, CarryGradientsThroughALoopOfAGraph) {
   graph.name("y", list_stack(last[1], any_doubles()));
   EXPECT_THAT(graph["y"].eval({{"x", counting({4})}}), Are({0, 1, 4, 9}));
   EXPECT_THAT(graph.gradients("y", {{"x", counting({4})}}).at("x"), Are({0, 2, 4, 6}));
-}
-
-TEST(LateAttributes, AreReadWhenTheGraphRuns) {
-  Graph graph;
-  const Variable x = graph.placeholder("x", {2, 3}, DType::float64),
-                 axes = graph.placeholder("axes", {-1}, DType::int32);
-  const Variable y = call_with("sum", {x}, {{"keepdims", true}}, {{"axes", axes}})[0];
-  EXPECT_THAT(y.eval({{"x", counting({2, 3})}, {"axes", array({1})}}), Are({3, 12}));
-  EXPECT_THAT(y.eval({{"x", counting({2, 3})}, {"axes", array({1, 0})}}), Are({15}));
-  EXPECT_THAT(error_of([&] {
-                return y.eval({{"x", counting({2, 3})}, {"axes", array({2})}});
-              }),
-              Says("call_with", "sum: axis 2"));
-  EXPECT_EQ(Variable(call_with("sum", {x}, {}, {{"axes", array({0})}})[0]).op(), "sum");
 }
 
 }  // namespace

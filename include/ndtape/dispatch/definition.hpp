@@ -46,6 +46,9 @@ struct Definition {
   static constexpr bool elementwise = false;
   /// The kernel takes an output of any strides, which may be input 0 itself.
   static constexpr bool updates_input = false;
+  /// For several outputs: they are new values of so many first inputs, which the kernel may write over. The op needs
+  /// a `validate`.
+  static constexpr int updated_inputs = 0;
   /// The gradient is zero wherever it exists.
   static constexpr bool flat = false;
   static constexpr bool any_rank = false;

@@ -1,56 +1,37 @@
 #pragma once
 
-#include <cmath>
 #include <cstddef>
-#include <map>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
-#include "ndtape/autodiff/tape.hpp"
-#include "ndtape/core/from_values.hpp"
-#include "ndtape/core/workspace.hpp"
-#include "ndtape/ops/copies.hpp"
-#include "ndtape/ops/creation.hpp"
-
-namespace ndtape::detail {
-
-/// Of two arrays that start at the same address.
-inline bool same_elements_in_any_order(const NDArray& a, const NDArray& b) {
-  if (a.size() != b.size()) return false;
-  const Extent first = extent_of(raw(a)), second = extent_of(raw(b));
-  return static_cast<const Layout&>(raw(a)) == raw(b) ||
-         (first.end - first.begin == a.size() && first.begin == second.begin && first.end == second.end);
-}
-
-/// The positions of the parameters that do not repeat an earlier one. Refuses an array that cannot be trained.
-inline std::vector<std::size_t> distinct_parameters(std::string_view caller, const std::vector<NDArray>& parameters) {
-  std::vector<std::size_t> distinct;
-  std::multimap<const char*, const NDArray*> seen;
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
-    const NDArray& x = parameters[i];
-    if (!x.defined()) fail(caller, "parameter {} is undefined", i);
-    if (x.is_stale()) require_data(caller, x, fmt::format("parameter {}", i));
-    if (!is_inexact(x.dtype())) fail(caller, "parameter {} is {}, and must be floating or complex", i, x.dtype());
-    if (storage(x).read_only || is_broadcast(raw(x)))
-      fail(caller, "parameter {} cannot be written to; copy() it first", i);
-    // Tied weights may be listed as an array and as its transpose.
-    auto [other, end] = seen.equal_range(raw(x).bytes());
-    while (other != end && !same_elements_in_any_order(*other->second, x)) ++other;
-    if (other != end) continue;
-    seen.emplace(raw(x).bytes(), &x);
-    distinct.push_back(i);
-  }
-  return distinct;
-}
-
-}  // namespace ndtape::detail
+#include "ndtape/core/function_ref.hpp"
+#include "ndtape/core/named_arrays.hpp"
+#include "ndtape/nn/schedules.hpp"
 
 namespace ndtape::optim {
 
-/// What the optimisers share. One writes to its parameters in place, and keeps all of its state in arrays,
-/// outside any workspace.
+struct GroupOptions {
+  /// Multiplies the optimiser's learning rate.
+  double rate_factor = 1;
+  /// In place of the optimiser's own.
+  std::optional<double> weight_decay = {};
+};
+
+struct ClipOptions {
+  /// Limits each entry to [-value, value].
+  std::optional<double> value = {};
+  /// Then scales all the gradients down together, so that their joint `norm2` is at most this.
+  std::optional<double> norm = {};
+};
+
+/// The gradients, clipped.
+std::vector<NDArray> clip_gradients(std::vector<NDArray> gradients, const ClipOptions& options);
+
+/// What the first-order optimisers share. One writes to its parameters in place, and keeps all of its state in arrays,
+/// outside any workspace. A parameter that is listed twice is stepped once.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -63,95 +44,68 @@ class Optimizer {
 
   /// Takes one step down the gradient of `loss()`, and returns the loss from before it.
   template <class Loss> NDArray minimize(Loss&& loss) {
-    Tape tape;
-    tape.watch(parameters_);
-    NDArray value = loss();
-    detail::PoolVector<NDArray> gradients(parameters_.size());
-    detail::gradients_into(tape, value, parameters_, gradients);
-    step_with(gradients);
-    return value;
+    return differentiate([&]() -> NDArray { return loss(); }, &Optimizer::step_with);
   }
+
+  /// Puts the gradient of `loss()` by for `step_accumulated`, and returns the loss.
+  template <class Loss> NDArray accumulate(Loss&& loss) {
+    return differentiate([&]() -> NDArray { return loss(); }, &Optimizer::put_by);
+  }
+  /// Takes one step with the mean of the gradients that were put by since the last such step.
+  void step_accumulated();
 
   const std::vector<NDArray>& parameters() const noexcept { return parameters_; }
 
-  double learning_rate() const { return learning_rate_.item<double>(); }
-  void set_learning_rate(double rate) {
-    require("learning_rate", rate, rate >= 0, "0 or more");
-    learning_rate_.assign(rate);
-  }
+  /// The rate that the schedule and the groups multiply.
+  double learning_rate() const;
+  void set_learning_rate(double rate);
+  void set_schedule(Schedule schedule) { schedule_ = std::move(schedule); }
+  /// Gives some of the parameters settings of their own.
+  void set_group(const std::vector<NDArray>& parameters, const GroupOptions& options);
+  /// Clips the gradients of every later step.
+  void set_clipping(const ClipOptions& options);
+
+  /// The optimiser's own arrays, for a checkpoint. Writing to them changes it.
+  NamedArrays state() const;
 
  protected:
-  Optimizer(std::string_view name, std::vector<NDArray> parameters, double rate)
-      : name_(name), parameters_(std::move(parameters)) {
-    const OutsideWorkspaces outside;
-    learning_rate_ = scalar(0.0);
-    step_count_ = scalar(0.0);
-    set_learning_rate(rate);
-    distinct_ = detail::distinct_parameters(name, parameters_);
-  }
+  /// One parameter's part in a step.
+  struct Update {
+    std::size_t index;
+    const NDArray& parameter;
+    /// In the dtype of the parameter's state, which for half types is float32.
+    const NDArray& gradient;
+    /// A float64 of rank 0, with the schedule and the group taken in.
+    const NDArray& rate;
+    double weight_decay;
+  };
 
-  /// Computes what the parameters' updates share.
-  virtual void begin_step() {}
-  /// `gradient` has the parameter's working type.
-  virtual void update(std::size_t parameter, const NDArray& gradient) = 0;
+  Optimizer(std::string_view name, std::vector<NDArray> parameters, double rate, double weight_decay);
 
-  void require(std::string_view option, double value, bool holds, std::string_view wanted) const {
-    if (!holds || !std::isfinite(value)) detail::fail(name_, "{} is {}, and must be {}", option, value, wanted);
-  }
+  virtual void update(const Update& update) = 0;
 
-  /// The dtype of a parameter's state and arithmetic. Half types would lose small updates.
-  static DType working_type(const NDArray& parameter) {
-    return detail::is_half(parameter.dtype()) ? DType::float32 : parameter.dtype();
-  }
-  /// Zeros for each parameter, in its working type.
-  std::vector<NDArray> zero_state() const {
-    const OutsideWorkspaces outside;
-    std::vector<NDArray> state;
-    state.reserve(parameters_.size());
-    for (const NDArray& parameter : parameters_) state.push_back(zeros_like(parameter, working_type(parameter)));
-    return state;
-  }
-  /// A rank-0 factor in the precision of `x`, so that it does not widen it.
-  static NDArray factor_for(const NDArray& x, const NDArray& factor) {
-    return detail::ops::in_dtype(factor, detail::real_dtype(x.dtype()));
-  }
-
-  const NDArray& rate() const noexcept { return learning_rate_; }
+  /// An array of this value for each parameter, which `state()` lists under this name.
+  std::vector<NDArray> add_state(std::string_view name, double value = 0);
   /// As a float64, this step included.
   const NDArray& step_count() const noexcept { return step_count_; }
+  /// Refuses an option that is not finite, or for which `holds` is false.
+  void require(std::string_view option, double value, bool holds, std::string_view wanted) const;
 
  private:
-  void step_with(std::span<const NDArray> gradients) {
-    if (gradients.size() != parameters_.size()) {
-      detail::fail(name_, "there are {} parameters and {} gradients", parameters_.size(), gradients.size());
-    }
-    bool recorded = false;
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-      const NDArray &gradient = gradients[i], &parameter = parameters_[i];
-      if (!gradient.defined()) detail::fail(name_, "gradient {} is undefined", i);
-      if (gradient.is_stale()) detail::require_data(name_, gradient, fmt::format("gradient {}", i));
-      if (parameter.is_stale()) detail::require_data(name_, parameter, fmt::format("parameter {}", i));
-      if (gradient.shape() != parameter.shape() ||
-          detail::kind_of(gradient.dtype()) != detail::kind_of(parameter.dtype())) {
-        detail::fail(name_, "gradient {} is {} {}, and its parameter is {} {}", i, gradient.dtype(), gradient.shape(),
-                     parameter.dtype(), parameter.shape());
-      }
-      recorded = recorded || detail::is_recorded(gradient);
-    }
-    const auto update_all = [&] {
-      step_count_ += 1;
-      begin_step();
-      for (const std::size_t i : distinct_)
-        update(i, detail::ops::in_dtype(gradients[i], working_type(parameters_[i])));
-    };
-    recorded ? update_all() : detail::without_recording(update_all);
-  }
+  NDArray differentiate(detail::FunctionRef<NDArray()> loss, void (Optimizer::*use)(std::span<const NDArray>));
+  void step_with(std::span<const NDArray> gradients);
+  void update_all(std::span<const NDArray> gradients);
+  void put_by(std::span<const NDArray> gradients);
 
-  std::string_view name_;
-  std::vector<NDArray> parameters_;
+  std::string name_;
+  std::vector<NDArray> parameters_, accumulated_;
   std::vector<std::size_t> distinct_;
-  NDArray learning_rate_;
-  NDArray step_count_;
+  std::vector<GroupOptions> groups_;
+  NamedArrays state_;
+  NDArray learning_rate_, step_count_, accumulated_count_;
+  double weight_decay_;
+  Schedule schedule_;
+  ClipOptions clipping_;
 };
 
 }  // namespace ndtape::optim

@@ -18,6 +18,9 @@ inline double fan(std::string_view caller, const Shape& shape, int axis) {
   return count < 1 ? 1 : count;
 }
 
+NDArray truncated_normal(const Shape& shape, DType dtype, double stddev);
+NDArray orthogonal(const Shape& shape, DType dtype, double gain);
+
 }  // namespace detail
 
 namespace init {
@@ -37,6 +40,16 @@ inline auto normal(double stddev) {
   return [=](const Shape& shape, DType dtype) { return random::normal(shape, {0, stddev, dtype}); };
 }
 
+/// The same, with the values beyond two deviations drawn again.
+inline auto truncated_normal(double stddev) {
+  return [=](const Shape& shape, DType dtype) { return detail::truncated_normal(shape, dtype, stddev); };
+}
+
+/// A random matrix of [out, all other axes] whose rows, or its columns if they are fewer, are orthogonal.
+inline auto orthogonal(double gain = 1) {
+  return [=](const Shape& shape, DType dtype) { return detail::orthogonal(shape, dtype, gain); };
+}
+
 /// Uniform with a variance of gain² · 2 / (fan in + fan out), after Glorot and Bengio (2010).
 inline auto xavier_uniform(double gain = 1) {
   return [=](const Shape& shape, DType dtype) {
@@ -46,10 +59,33 @@ inline auto xavier_uniform(double gain = 1) {
   };
 }
 
+/// Normal with that variance.
+inline auto xavier_normal(double gain = 1) {
+  return [=](const Shape& shape, DType dtype) {
+    const double fans = detail::fan("xavier_normal", shape, 0) + detail::fan("xavier_normal", shape, 1);
+    return random::normal(shape, {0, gain * std::sqrt(2 / fans), dtype});
+  };
+}
+
 /// Normal with a variance of 2 / fan in, for layers before a relu, after He, Zhang, Ren and Sun (2015).
 inline auto he_normal() {
   return [](const Shape& shape, DType dtype) {
     return random::normal(shape, {0, std::sqrt(2 / detail::fan("he_normal", shape, 1)), dtype});
+  };
+}
+
+/// Uniform with that variance.
+inline auto he_uniform() {
+  return [](const Shape& shape, DType dtype) {
+    const double bound = std::sqrt(6 / detail::fan("he_uniform", shape, 1));
+    return random::uniform(shape, {-bound, bound, dtype});
+  };
+}
+
+/// Normal with a variance of 1 / fan in, for layers before a selu.
+inline auto lecun_normal() {
+  return [](const Shape& shape, DType dtype) {
+    return random::normal(shape, {0, std::sqrt(1 / detail::fan("lecun_normal", shape, 1)), dtype});
   };
 }
 

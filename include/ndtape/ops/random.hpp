@@ -140,7 +140,7 @@ struct RandomPermutation : Draw {
 using RandomOps = OpList<RandomUniform, RandomNormal, RandomIntegers, RandomBernoulli, RandomPermutation>;
 
 /// The state for one draw from the default generator. Beside a graph's variable, it is drawn afresh at each run.
-NDArray draw_state_beside(const NDArray& x);
+NDArray draw_state_beside(std::span<const NDArray> arrays);
 
 }  // namespace detail::ops
 

@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/simd.hpp"
 #include "kernels/cpu/simd_runs.hpp"
+#include "kernels/gates.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/arithmetic_runs.cpp"
@@ -115,6 +116,29 @@ template <class T> struct Functions {
   static HWY_INLINE V tanh_gradient(V g, V y) { return chain_multiply(g, (one() - y) * (one() + y)); }
   static HWY_INLINE V sigmoid_gradient(V g, V y) { return chain_multiply(g, y * (one() - y)); }
 
+  static HWY_INLINE V number(double x) { return hn::Set(d, static_cast<T>(x)); }
+  static HWY_INLINE V normal_gate(V x) {
+    return hn::MulAdd(erf(d, x * number(gates::root_half)), number(0.5), number(0.5));
+  }
+  static HWY_INLINE V cubic_gate(V x) {
+    return sigmoid(d, x * hn::MulAdd(x * x, number(gates::cubic), number(gates::linear)));
+  }
+  static HWY_INLINE V gelu(V x) { return chain_multiply(normal_gate(x), x); }
+  static HWY_INLINE V gelu_tanh(V x) { return chain_multiply(cubic_gate(x), x); }
+  static HWY_INLINE V silu(V x) { return chain_multiply(sigmoid(d, x), x); }
+  static HWY_INLINE V gelu_gradient(V g, V x) {
+    const V density = math::capped_exp(d, x * x * number(-0.5)) * number(gates::normal_peak);
+    return chain_multiply(g, normal_gate(x) + chain_multiply(density, x));
+  }
+  static HWY_INLINE V gelu_tanh_gradient(V g, V x) {
+    const V gate = cubic_gate(x), inner = hn::MulAdd(x * x, number(3 * gates::cubic), number(gates::linear));
+    return chain_multiply(g, gate + chain_multiply(gate * (one() - gate), inner * x));
+  }
+  static HWY_INLINE V silu_gradient(V g, V x) {
+    const V gate = sigmoid(d, x);
+    return chain_multiply(g, gate + chain_multiply(gate * (one() - gate), x));
+  }
+
 #if HWY_TARGET == HWY_SCALAR
   // Highway's own are wrong for zeros and just below a half.
   static HWY_INLINE V floor(V x) { return V(std::floor(x.raw)); }
@@ -191,6 +215,12 @@ template <class T> constexpr std::array<SimdRun, arithmetic_run_count / 2> runs_
       RunOf<T, F::chain_divide>::named("chain_divide"),
       RunOf<T, F::tanh_gradient>::named("tanh_gradient"),
       RunOf<T, F::sigmoid_gradient>::named("sigmoid_gradient"),
+      RunOf<T, F::gelu>::named("gelu", Effort::heavy),
+      RunOf<T, F::gelu_tanh>::named("gelu_tanh", Effort::heavy),
+      RunOf<T, F::silu>::named("silu", Effort::heavy),
+      RunOf<T, F::gelu_gradient>::named("gelu_gradient", Effort::heavy),
+      RunOf<T, F::gelu_tanh_gradient>::named("gelu_tanh_gradient", Effort::heavy),
+      RunOf<T, F::silu_gradient>::named("silu_gradient", Effort::heavy),
       RunOf<T, F::floor>::named("floor"),
       RunOf<T, F::ceil>::named("ceil"),
       RunOf<T, F::trunc>::named("trunc"),

@@ -92,6 +92,11 @@ const BlasLibrary& blas_library() {
   return *library;
 }
 
+void with_blas(FunctionRef<void()> work) {
+  const BlasCall ready;
+  work();
+}
+
 bool blas_is_preferred() {
   static const int vector_bytes = core_vector_bytes(blas_library().core);
   return blas_library().concurrent && vector_bytes >= simd_vector_bytes();

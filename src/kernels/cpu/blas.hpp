@@ -3,6 +3,7 @@
 #include <string>
 
 #include "kernels/cpu/gemm.hpp"
+#include "ndtape/core/function_ref.hpp"
 
 namespace ndtape::detail::cpu {
 
@@ -20,6 +21,9 @@ const BlasLibrary& blas_library();
 
 /// Whether its real products are the better choice: it is concurrent, and its kernels are as wide as our SIMD target.
 bool blas_is_preferred();
+
+/// Runs `work`, which calls OpenBLAS, under the same arrangements for threads as `blas_gemm`.
+void with_blas(FunctionRef<void()> work);
 
 /// Whether BLAS can read `x` where it is, as stored or as a transpose.
 template <class T> bool blas_can_read(const Matrix<T>& x, std::int64_t rows, std::int64_t columns);

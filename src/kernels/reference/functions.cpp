@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/gates.hpp"
 #include "kernels/reference/kernels.hpp"
 
 namespace ndtape::detail::reference {
@@ -55,6 +56,29 @@ void add_powers(const OpTable& table) {
   add_map(table, "sigmoid_gradient", float_types, []<class T>(T g, T y) { return g == 0 ? T{} : g * (y * (1 - y)); });
 }
 
+/// A product that is 0 if its first factor is.
+double gated(double gate, double x) { return gate == 0 ? 0 : gate * x; }
+
+/// Registers x · gate(x), and its gradient from the gate's derivative. `Gate` gives both.
+template <class Gate> void add_gated(const OpTable& table, std::string_view op, std::string_view gradient, Gate) {
+  add_map(table, op, float_types, []<class T>(T x) { return static_cast<T>(gated(Gate{}(x).first, x)); });
+  add_map(table, gradient, float_types, []<class T>(T g, T x) {
+    const auto [gate, slope] = Gate{}(x);
+    return static_cast<T>(gated(g, gate + gated(slope, x)));
+  });
+}
+
+void add_gates(const OpTable& table) {
+  add_gated(table, "gelu", "gelu_gradient", [](double x) {
+    return std::pair(std::erfc(-x * gates::root_half) / 2, std::exp(-x * x / 2) * gates::normal_peak);
+  });
+  add_gated(table, "gelu_tanh", "gelu_tanh_gradient", [](double x) {
+    const double u = x * (gates::linear + gates::cubic * x * x);
+    return std::pair(sigmoid(u), gated(sigmoid(u) * sigmoid(-u), gates::linear + 3 * gates::cubic * x * x));
+  });
+  add_gated(table, "silu", "silu_gradient", [](double x) { return std::pair(sigmoid(x), sigmoid(x) * sigmoid(-x)); });
+}
+
 void add_trigonometry(const OpTable& table) {
   add_map(table, "sin", inexact_types, [](auto x) { return std::sin(x); });
   add_map(table, "cos", inexact_types, [](auto x) { return std::cos(x); });
@@ -88,6 +112,7 @@ void add_rounding(const OpTable& table) {
 
 void add_functions(const OpTable& table) {
   add_powers(table);
+  add_gates(table);
   add_trigonometry(table);
   add_rounding(table);
 }

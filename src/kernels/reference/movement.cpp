@@ -6,6 +6,7 @@
 #include "kernels/reference/kernels.hpp"
 #include "ndtape/ops/gather.hpp"
 #include "ndtape/ops/joining.hpp"
+#include "ops/put_extreme.hpp"
 
 namespace ndtape::detail::reference {
 namespace {
@@ -117,6 +118,19 @@ template <class T> void put(const KernelCall& call) {
   });
 }
 
+template <class T> void put_extreme(const KernelCall& call) {
+  const auto& p = params<ops::PutExtremeParams>(call);
+  const RawArray &out = call.output(), &values = call.input(1);
+  const Indexed indexed(call, 2, p, out, values);
+  if (out.bytes() != call.input(0).bytes()) convert_elements(out, call.input(0));
+  indexed.for_each_run(out, values, [&](const Run& run) {
+    for (std::int64_t i = 0; i < run.count; ++i) {
+      const T held = run.at<T>(0, i), offered = run.at<T>(1, i);
+      if (is_nan(offered) || (p.largest ? offered > held : offered < held)) run.at<T>(0, i) = offered;
+    }
+  });
+}
+
 template <class T> void argwhere(const KernelCall& call) {
   const RawArray& x = call.input(0);
   const StridedLoop<1> loop(x.shape, {&x}, Visit::in_order);
@@ -131,6 +145,10 @@ template <class T> void argwhere(const KernelCall& call) {
 }
 
 }  // namespace
+
+void add_put_extreme(const OpTable& table) {
+  add_kernel(table, "put_extreme", ordered_types, []<class T>(T, const KernelCall& call) { put_extreme<T>(call); });
+}
 
 void add_movement(const OpTable& table) {
   for (const std::string_view op : {"copy", "astype", "stop_gradient"}) add_untyped_kernel(table, op, all_types, copy);

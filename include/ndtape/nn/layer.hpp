@@ -1,0 +1,137 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "ndtape/core/named_arrays.hpp"
+
+namespace ndtape {
+namespace detail {
+struct ModuleData;
+class Substitution;
+}  // namespace detail
+
+namespace nn {
+
+struct LoadOptions {
+  /// Whether every name must be on both sides. Otherwise the others are passed over.
+  bool strict = true;
+};
+
+/// What every layer has: named arrays, layers within it, and a mode. It is a handle, so copies share all of those.
+class Module {
+ public:
+  /// The trainable arrays, its children's included. One that is shared is listed once.
+  std::vector<NDArray> parameters() const;
+  /// The same under PyTorch's names, such as "0.weight".
+  NamedArrays named_parameters() const;
+
+  /// The parameters and the buffers, such as running statistics, under each of their names. They are its own arrays.
+  NamedArrays state() const;
+  /// Writes these values over those arrays, converting their precision. If any does not fit, nothing changes.
+  void load_state(const NamedArrays& values, const LoadOptions& options = {}) const;
+
+  /// Sets the mode here and in its children. A layer starts in training.
+  void train(bool training = true) const;
+  void eval() const { train(false); }
+  bool training() const noexcept;
+
+ protected:
+  Module();
+  Module(const Module&) = default;
+  Module& operator=(const Module&) = default;
+  ~Module() = default;
+
+  /// Each of these lists its argument under a name, and returns it for the layer to keep.
+  NDArray parameter(std::string_view name, const NDArray& value);
+  NDArray buffer(std::string_view name, const NDArray& value);
+  template <class Child> Child child(std::string_view name, Child layer) {
+    adopt(name, layer);
+    return layer;
+  }
+
+  /// While one lives, if any of the arrays is a graph's variable, the layer's own arrays stand for variables of that
+  /// graph, which share their memory.
+  class InGraph {
+   public:
+    InGraph(const Module& layer, std::initializer_list<const NDArray*> arrays);
+    ~InGraph();
+    InGraph(const InGraph&) = delete;
+    InGraph& operator=(const InGraph&) = delete;
+
+   private:
+    std::unique_ptr<detail::Substitution> stand_ins_;
+  };
+
+ private:
+  friend class Sequential;
+  void adopt(std::string_view name, const Module& layer);
+
+  std::shared_ptr<detail::ModuleData> data_;
+};
+
+/// The base of a layer whose `forward(...) const` takes any arrays and other arguments. Call the layer itself.
+template <class Self> class Layer : public Module {
+ public:
+  template <class... Args> auto operator()(const Args&... args) const {
+    const InGraph in_graph(*this, {array_in(args)...});
+    return static_cast<const Self&>(*this).forward(args...);
+  }
+
+ private:
+  template <class T> static const NDArray* array_in([[maybe_unused]] const T& argument) {
+    if constexpr (std::is_base_of_v<NDArray, T>) {
+      return &argument;
+    } else if constexpr (std::is_same_v<T, std::vector<NDArray>>) {
+      return argument.empty() ? nullptr : argument.data();
+    } else {
+      return nullptr;
+    }
+  }
+};
+
+/// A function of one array as a layer.
+class Lambda : public Layer<Lambda> {
+ public:
+  explicit Lambda(std::function<NDArray(const NDArray&)> function) : function_(std::move(function)) {
+    if (!function_) detail::fail("Lambda", "the function is empty");
+  }
+  NDArray forward(const NDArray& x) const { return function_(x); }
+
+ private:
+  std::function<NDArray(const NDArray&)> function_;
+};
+
+/// Layers, or plain functions such as `relu`, applied in turn. They are named by their positions.
+class Sequential : public Layer<Sequential> {
+ public:
+  class Step {
+   public:
+    template <class F>
+      requires std::is_invocable_r_v<NDArray, const F&, const NDArray&>
+    Step(F step) : function_(step) {
+      if constexpr (std::is_base_of_v<Module, F>) data_ = static_cast<const Module&>(step).data_;
+    }
+
+   private:
+    friend Sequential;
+    std::function<NDArray(const NDArray&)> function_;
+    std::shared_ptr<detail::ModuleData> data_;
+  };
+
+  Sequential(std::initializer_list<Step> steps) : Sequential(std::vector<Step>(steps)) {}
+  explicit Sequential(std::vector<Step> steps);
+
+  NDArray forward(NDArray x) const;
+
+ private:
+  std::vector<Step> steps_;
+};
+
+}  // namespace nn
+}  // namespace ndtape

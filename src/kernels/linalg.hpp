@@ -1,0 +1,27 @@
+#pragma once
+
+#include "dispatch/registry.hpp"
+#include "ndtape/ops/linalg.hpp"
+
+namespace ndtape::detail {
+
+struct TriangularParams : linalg::TriangularOptions {
+  void fields(Fields& field) {
+    field("upper", upper);
+    field("unit_diagonal", unit_diagonal);
+  }
+};
+
+struct FactorParams : linalg::FactorOptions {
+  void fields(Fields& field) { field("full", full); }
+};
+
+/// An eigenvector or a left singular vector is scaled so that its first entry of at least this share of its largest is
+/// real and positive. The largest itself would often be tied, and the sign would then jump.
+inline constexpr double leading_share = 0.618;
+
+namespace reference {
+void add_linalg(const OpTable& table);
+}
+
+}  // namespace ndtape::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "dispatch/registry.hpp"
+#include "kernels/windows.hpp"
+
+namespace ndtape::detail {
+
+struct PoolWindowParams : WindowParams {
+  Ints kernel;
+  void fields(Fields& field) {
+    WindowParams::fields(field);
+    field.required("kernel", kernel);
+  }
+};
+
+namespace reference {
+void add_pooling(const OpTable& table);
+}
+
+}  // namespace ndtape::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+// What the ops on batches of matrices share.
+
+#include "kernels/linalg.hpp"
+#include "ndtape/ops/rearranging.hpp"
+#include "ops/composing.hpp"
+
+namespace ndtape::detail::ops {
+
+struct MatrixShape {
+  /// Refuses an array without two axes.
+  explicit MatrixShape(const NDArray& a) {
+    if (a.rank() < 2) refuse("an array of {} holds no matrix", a.shape());
+    batch = sub_shape(a.shape(), 0, a.rank() - 2);
+    rows = a.shape()[-2];
+    columns = a.shape()[-1];
+  }
+  static MatrixShape square(const NDArray& a) {
+    MatrixShape shape(a);
+    if (!sizes_agree(shape.rows, shape.columns)) refuse("the matrices of {} are not square", a.shape());
+    shape.rows = shape.columns = std::max(shape.rows, shape.columns);
+    return shape;
+  }
+
+  /// Unknown if either size is.
+  int64_t least() const { return std::min(rows, columns); }
+  Shape with(const Shape& last) const { return joined(batch, last); }
+
+  Shape batch;
+  int64_t rows, columns;
+};
+
+struct OnSquareMatrices : OnInexact {
+  static Shape shape(Inputs in, const NoParams&) {
+    const MatrixShape a = MatrixShape::square(in[0]);
+    return a.with({a.rows, a.columns});
+  }
+};
+
+inline NDArray as_row(const NDArray& x) { return expand_dims(x, -2); }
+inline NDArray as_column(const NDArray& x) { return expand_dims(x, -1); }
+/// One number for each matrix, in a shape that broadcasts against them.
+inline NDArray per_matrix(const NDArray& x) { return expand_dims(x, {-2, -1}); }
+
+}  // namespace ndtape::detail::ops

@@ -1,0 +1,303 @@
+#include "ndtape/ops/normalization.hpp"
+
+#include "dispatch/symbol.hpp"
+#include "kernels/normalize.hpp"
+#include "ndtape/autodiff/tape.hpp"
+#include "ndtape/ops/rearranging.hpp"
+#include "ops/composing.hpp"
+#include "runtime/substitution.hpp"
+
+namespace ndtape {
+namespace detail::ops {
+namespace {
+
+void check_epsilon(double epsilon) {
+  if (!(epsilon >= 0)) refuse("epsilon is {}, and must be 0 or more", epsilon);
+}
+
+Shape matrix_shape(const NDArray& x) {
+  if (!shapes_agree(x.shape(), {unknown_size, unknown_size})) refuse("an array of {} is no matrix", x.shape());
+  return x.rank() < 0 ? Shape{unknown_size, unknown_size} : x.shape();
+}
+
+NDArray row_means(const NDArray& x) { return mean(x, 1, {.keepdims = true}); }
+
+/// From a, y and scale: (a - mean(a) - y mean(a y)) scale.
+struct NormalizeRowsGradient : OnFloats {
+  static constexpr std::string_view name = "normalize_rows_gradient";
+  static constexpr Arity arity{3};
+  using Params = NormalizeParams;
+  static Shape shape(Inputs in, const Params&) {
+    Shape shape = agreed_shape("a gradient", matrix_shape(in[0]), "rows", in[1].shape());
+    agreed_shape("scales", in[2].shape(), "one column", {shape[0], 1});
+    return shape;
+  }
+  static NDArray gradient(const NDArray& g, Input<1> y, Input<2> scale, const Params& p) {
+    return apply_with<NormalizeRowsGradient>(p, g, y, scale);
+  }
+  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> y, Input<2> scale) {
+    return -scale * (g * row_means(a * y) + a * row_means(g * y));
+  }
+  static NDArray gradient2(const NDArray& g, Input<0> a, Input<1> y, Input<2> scale, const Params& p) {
+    return g * apply_with<NormalizeRowsGradient>(p, a, y, ones_like(scale));
+  }
+};
+
+/// The normalised rows, and a column of the scales that made them.
+struct NormalizeRows : OnFloats {
+  static constexpr std::string_view name = "normalize_rows";
+  static constexpr bool any_rank = true;
+  using Params = NormalizeParams;
+  static std::vector<Shape> shapes(Inputs in, const Params& p) {
+    check_epsilon(p.epsilon);
+    return {matrix_shape(in[0]), {matrix_shape(in[0])[0], 1}};
+  }
+  static constexpr Saves saves{.outputs = true};
+  static void gradients(Backward& backward, const Params& p) {
+    const NDArray &y = backward.output(0), &scale = backward.output(1);
+    const NDArray &g = backward.upstream(0), &by_scale = backward.upstream(1);
+    NDArray total = g.defined() ? apply_with<NormalizeRowsGradient>(p, g, y, scale) : zeros_like(y);
+    if (by_scale.defined()) total = std::move(total) - by_scale * square(scale) / y.shape()[1] * y;
+    backward.add(0, std::move(total));
+  }
+};
+
+NDArray normalized(const NDArray& x, int64_t count, const NormalizeParams& p) {
+  if (x.size() == 0) return x.copy();
+  return reshape(apply_all<NormalizeRows>(p, reshape(x, {-1, count}))[0], x.shape());
+}
+
+struct Affine {
+  bool has_weight = false, has_bias = false;
+  void fields(Fields& field) {
+    field("has_weight", has_weight);
+    field("has_bias", has_bias);
+  }
+  void check(Inputs in, int required, const Shape& wanted) const {
+    const auto [weight, bias] = flagged_inputs(in, required, {has_weight, has_bias});
+    for (const auto& [x, what] : {std::pair{weight, "weight"}, {bias, "bias"}}) {
+      if (x != nullptr && !shapes_agree(x->shape(), wanted))
+        refuse("the {} has shape {}, and must have {}", what, x->shape(), wanted);
+    }
+  }
+  /// With the weight and the bias in this shape.
+  NDArray applied(NDArray y, Inputs in, int required, const Shape& shape) const {
+    const auto [weight, bias] = flagged_inputs(in, required, {has_weight, has_bias});
+    if (weight != nullptr) y = std::move(y) * reshape(*weight, shape);
+    return bias != nullptr ? std::move(y) + reshape(*bias, shape) : y;
+  }
+};
+
+template <bool Centered> struct LayerNorm : OnFloats {
+  static constexpr std::string_view name = Centered ? "layer_norm" : "rms_norm";
+  static constexpr Arity arity{1, 3};
+  struct Params : LayerNormOptions, Affine {
+    void fields(Fields& field) {
+      field("axes", axes);
+      field("epsilon", epsilon);
+      Affine::fields(field);
+    }
+  };
+  /// The other axes in their order, and then the normalised ones.
+  static Ints order(int rank, const Axes& axes) {
+    const AxisSet chosen(axes, rank);
+    Ints order;
+    for (const bool last : {false, true}) {
+      for (int axis = 0; axis < rank; ++axis) {
+        if (chosen.contains(axis) == last) order.push_back(axis);
+      }
+    }
+    return order;
+  }
+  static Shape sizes(const Shape& x, const Axes& axes) {
+    const AxisSet chosen(axes, x.rank());
+    Shape sizes;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (chosen.contains(axis)) sizes.push_back(x[axis]);
+    }
+    return sizes;
+  }
+  static Shape shape(Inputs in, const Params& p) {
+    check_epsilon(p.epsilon);
+    p.check(in, 1, sizes(in[0].shape(), p.axes));
+    return in[0].shape();
+  }
+  static NDArray compose(Inputs in, const Params& p) {
+    const Ints forth = order(in[0].rank(), p.axes), each = sizes(in[0].shape(), p.axes);
+    Ints back = forth;
+    for (int axis = 0; axis < forth.rank(); ++axis) back.data()[forth[axis]] = axis;
+    NDArray y = normalized(permute(in[0], forth), element_count(each), {p.epsilon, Centered});
+    return permute(p.applied(std::move(y), in, 1, each), back);
+  }
+};
+
+int channel_axis(const NDArray& x, bool channels_last) {
+  if (x.rank() < 2) refuse("the input has shape {}, and needs an axis of examples and one of channels", x.shape());
+  return channels_last ? x.rank() - 1 : 1;
+}
+
+struct GroupNorm : OnFloats {
+  static constexpr std::string_view name = "group_norm";
+  static constexpr Arity arity{1, 3};
+  struct Params : GroupNormOptions, Affine {
+    int64_t groups = 1;
+    void fields(Fields& field) {
+      field.required("groups", groups);
+      field("epsilon", epsilon);
+      field("channels_last", channels_last);
+      Affine::fields(field);
+    }
+  };
+  static Shape shape(Inputs in, const Params& p) {
+    const int64_t channels = in[0].shape()[channel_axis(in[0], p.channels_last)];
+    if (p.groups < 1 || (channels != unknown_size && channels % p.groups != 0))
+      refuse("groups is {}, and must divide the channels of {}", p.groups, in[0].shape());
+    check_epsilon(p.epsilon);
+    p.check(in, 1, {channels});
+    return in[0].shape();
+  }
+  static NDArray compose(Inputs in, const Params& p) {
+    const int axis = channel_axis(in[0], p.channels_last);
+    const NDArray x = moveaxis(in[0], axis, 1);
+    NDArray y = normalized(x, element_count(without_axis(x.shape(), 0)) / p.groups, {p.epsilon});
+    return moveaxis(p.applied(std::move(y), in, 1, along_axis(x.rank(), 1, x.shape()[1])), 1, axis);
+  }
+};
+
+struct BatchParams : Affine {
+  double epsilon = 1e-5;
+  bool channels_last = false;
+  void fields(Fields& field) {
+    field("epsilon", epsilon);
+    field("channels_last", channels_last);
+    Affine::fields(field);
+  }
+  Shape per_channel(const NDArray& x) const { return {x.shape()[channel_axis(x, channels_last)]}; }
+};
+
+/// By given statistics, which are inputs 1 and 2.
+struct BatchNorm : OnFloats {
+  static constexpr std::string_view name = "batch_norm";
+  static constexpr Arity arity{3, 5};
+  using Params = BatchParams;
+  static Shape shape(Inputs in, const Params& p) {
+    check_epsilon(p.epsilon);
+    agreed_shape("a mean", in[1].shape(), "the channels", p.per_channel(in[0]));
+    agreed_shape("a variance", in[2].shape(), "the channels", p.per_channel(in[0]));
+    p.check(in, 3, p.per_channel(in[0]));
+    return in[0].shape();
+  }
+  static NDArray compose(Inputs in, const Params& p) {
+    const auto [weight, bias] = flagged_inputs(in, 3, {p.has_weight, p.has_bias});
+    const Shape along = along_axis(in[0].rank(), channel_axis(in[0], p.channels_last), in[1].size());
+    const NDArray scale = (weight != nullptr ? Operand(*weight) : Operand(1)) / sqrt(in[2] + p.epsilon);
+    NDArray y = (in[0] - reshape(in[1], along)) * reshape(scale, along);
+    return bias != nullptr ? std::move(y) + reshape(*bias, along) : y;
+  }
+};
+
+/// By the batch's own statistics. It also gives the mean, and the variance as that of a sample.
+struct BatchNormTraining : OnFloats {
+  static constexpr std::string_view name = "batch_norm_training";
+  static constexpr Arity arity{1, 3};
+  static constexpr bool any_rank = true;
+  using Params = BatchParams;
+  static std::vector<Shape> shapes(Inputs in, const Params& p) {
+    check_epsilon(p.epsilon);
+    if (in[0].rank() < 0) return {Shape::unknown(), {unknown_size}, {unknown_size}};
+    p.check(in, 1, p.per_channel(in[0]));
+    const int64_t count = element_count(without_axis(in[0].shape(), channel_axis(in[0], p.channels_last)));
+    if (count == 0 || count == 1) refuse("training needs two values or more for each channel, not {}", in[0].shape());
+    return {in[0].shape(), p.per_channel(in[0]), p.per_channel(in[0])};
+  }
+  static Arrays compose(Inputs in, const Params& p) {
+    const int axis = channel_axis(in[0], p.channels_last);
+    Ints others;
+    for (int other = 0; other < in[0].rank(); ++other) others.push_back(other);
+    others = without_axis(others, axis);
+    const auto count = static_cast<double>(reduced_count(in[0].shape(), others));
+    const auto [average, variance] = moments(in[0], others);
+    const NDArray* inputs[5] = {&in[0], &average, &variance};
+    for (int i = 1; i < in.size(); ++i) inputs[i + 2] = &in[i];
+    return {BatchNorm::compose({inputs, in.size() + 2}, p), average, variance * (count / (count - 1))};
+  }
+};
+
+struct Standardize : Normalisation {
+  static constexpr std::string_view name = "standardize";
+  static NDArray compose(Inputs in, const Params& p) {
+    const NDArray& x = in[0];
+    if (x.size() == 0) return x.copy();
+    // The deviation of a constant slice need not round to 0.
+    const NDArray constant = max(x, p.axes, {.keepdims = true}) == min(x, p.axes, {.keepdims = true});
+    const NDArray rough = x - mean(x, p.axes, {.keepdims = true});
+    const NDArray deviation = where(constant, 1, stddev(x, p.axes, {.keepdims = true}));
+    return where(constant, 0, (rough - mean(rough, p.axes, {.keepdims = true})) / deviation);
+  }
+};
+
+/// Moves a running statistic towards a batch's, and returns `result`, which in a graph then needs that write.
+NDArray with_statistic_updated(const NDArray& result, const NDArray& statistic, const NDArray& batch, double momentum) {
+  const NDArray running = substituted(statistic);
+  const auto updated = [&] { return running + (stop_gradient(batch) - running) * momentum; };
+  if (const Symbol* symbol = symbol_of(running)) return symbol->assigned_before(updated(), result);
+  if (symbol_of(batch) != nullptr) refuse("to train in a graph, the running statistics must be variables of it");
+  without_recording([&] { running.assign(updated()); });
+  return result;
+}
+
+}  // namespace
+}  // namespace detail::ops
+
+using namespace detail;
+using namespace detail::ops;
+
+void detail::add_normalization_ops(OpTable& table) {
+  add_family(table, OpList<NormalizeRows, NormalizeRowsGradient, LayerNorm<true>, LayerNorm<false>, GroupNorm,
+                           BatchNorm, BatchNormTraining, Standardize>{});
+  reference::add_normalize(table);
+  cpu::add_normalize(table);
+}
+
+Moments moments(const NDArray& x, const Axes& axes, const ReduceOptions& options) {
+  return on_behalf_of("moments", [&] {
+    return Moments{mean(x, axes, options), var(x, axes, {.keepdims = options.keepdims})};
+  });
+}
+
+NDArray standardize(const NDArray& x, const Axes& axes) { return apply_with<Standardize>({axes}, x); }
+
+NDArray layer_norm(const NDArray& x, const NDArray& weight, const NDArray& bias, const LayerNormOptions& options) {
+  return apply_present<LayerNorm<true>>({options, {weight.defined(), bias.defined()}}, {&x}, {&weight, &bias});
+}
+
+NDArray rms_norm(const NDArray& x, const NDArray& weight, const LayerNormOptions& options) {
+  return apply_present<LayerNorm<false>>({options, {weight.defined()}}, {&x}, {&weight});
+}
+
+NDArray group_norm(const NDArray& x, int64_t groups, const NDArray& weight, const NDArray& bias,
+                   const GroupNormOptions& options) {
+  return apply_present<GroupNorm>({options, {weight.defined(), bias.defined()}, groups}, {&x}, {&weight, &bias});
+}
+
+NDArray batch_norm(const NDArray& x, const NDArray& running_mean, const NDArray& running_variance,
+                   const NDArray& weight, const NDArray& bias, const BatchNormOptions& options) {
+  const BatchParams p{{weight.defined(), bias.defined()}, options.epsilon, options.channels_last};
+  return on_behalf_of("batch_norm", [&] {
+    if (running_mean.defined() != running_variance.defined() || !(options.training || running_mean.defined()))
+      refuse("it needs both running statistics, or in training neither");
+    if (!options.training) return apply_present<BatchNorm>(p, {&x, &running_mean, &running_variance}, {&weight, &bias});
+    if (!(options.momentum >= 0 && options.momentum <= 1))
+      refuse("momentum is {}, and must be from 0 to 1", options.momentum);
+    const Arrays y = dispatch_all(op_of<BatchNormTraining>(), present_operands({&x}, {&weight, &bias}), &p);
+    if (!running_mean.defined()) return y[0];
+    for (const NDArray& running : {running_mean, running_variance}) {
+      agreed_shape("a running statistic", running.shape(), "the channels", y[1].shape());
+      if (!is_floating(running.dtype())) refuse("a running statistic is {}, and must be floating", running.dtype());
+    }
+    const NDArray result = with_statistic_updated(y[0], running_mean, y[1], options.momentum);
+    return with_statistic_updated(result, running_variance, y[2], options.momentum);
+  });
+}
+
+}  // namespace ndtape
