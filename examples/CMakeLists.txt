@@ -6,8 +6,8 @@ foreach(source IN LISTS examples)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE ndtape::ndtape)
   ndtape_enable_warnings(${name})
-  if(name STREQUAL "fashion_mnist")
-    # It needs its data set, so scripts/demo runs it.
+  if(name MATCHES "^(fashion_|fine_tune)")
+    # These need the data set, so they are no tests.
     target_link_libraries(${name} PRIVATE ZLIB::ZLIB)
   else()
     add_test(NAME Examples.${name} COMMAND ${name})

@@ -43,6 +43,17 @@ def cplx(*shape: int, within: Interval = ANYWHERE, imaginary: Interval = (0.2, 0
     return Drawn(shape, within, imaginary)
 
 
+@dataclass(frozen=True)
+class Near:
+    """An input that is redrawn close to these values, for ops that most values would not suit."""
+
+    values: Array
+
+
+def near(values: Any) -> Near:
+    return Near(np.asarray(values) * 1.0)
+
+
 def given(values: Any, dtype: str = "float64") -> Array:
     return np.array(values, dtype=dtype)
 
@@ -57,23 +68,23 @@ def bools(values: Any) -> Array:
 
 @dataclass(frozen=True)
 class Case:
-    inputs: tuple[Drawn | Array, ...]
+    inputs: tuple[Drawn | Near | Array, ...]
     attrs: dict[str, Any] = field(default_factory=dict)
     special: bool = False
     kinked: bool = False
 
 
-def case(*inputs: Drawn | Array, **attrs: Any) -> Case:
+def case(*inputs: Drawn | Near | Array, **attrs: Any) -> Case:
     """An ordinary sample. Floating inputs that are given, not drawn, are redrawn from ANYWHERE."""
     return Case(inputs, attrs)
 
 
-def special(*inputs: Drawn | Array, **attrs: Any) -> Case:
+def special(*inputs: Drawn | Near | Array, **attrs: Any) -> Case:
     """A sample of edge values or narrow floats, of which only the outputs are checked."""
     return Case(inputs, attrs, special=True)
 
 
-def kinked(*inputs: Drawn | Array, **attrs: Any) -> Case:
+def kinked(*inputs: Drawn | Near | Array, **attrs: Any) -> Case:
     """A sample on a tie or a corner, where the gradient is a convention."""
     return Case(inputs, attrs, kinked=True)
 
@@ -128,7 +139,7 @@ def as_list(outputs: Any) -> list[Any]:
     return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
 
 
-def draw_inputs(inputs: Iterable[Drawn | Array], rng: np.random.Generator) -> list[Array]:
+def draw_inputs(inputs: Iterable[Drawn | Near | Array], rng: np.random.Generator) -> list[Array]:
     """Hundredths that are no multiple of 0.05 and differ in magnitude, so that nothing lies on a tie or a step."""
     used: set[int] = set()
 
@@ -144,10 +155,14 @@ def draw_inputs(inputs: Iterable[Drawn | Array], rng: np.random.Generator) -> li
         part = draw(spec.shape, spec.real)
         return part if spec.imaginary is None else np.asarray(part + 1j * draw(spec.shape, spec.imaginary))
 
-    return [make(spec) if isinstance(spec, Drawn) else spec for spec in inputs]
+    return [
+        make(spec) if isinstance(spec, Drawn) else spec.values if isinstance(spec, Near) else spec for spec in inputs
+    ]
 
 
-def domain_of(spec: Drawn | Array) -> list[float] | None:
+def domain_of(spec: Drawn | Near | Array) -> list[float] | None:
+    if isinstance(spec, Near):
+        return [0.05]
     if not isinstance(spec, Drawn):
         if not is_inexact(spec):
             return None
@@ -201,7 +216,7 @@ def sample_of(row: Row, index: int) -> dict[str, Any]:
         raise ValueError(f"case {index} of {row.op} is not finite, so it must be special")
     if any(map(is_inexact, inputs)):
         line["domains"] = [domain_of(spec) for spec in sample.inputs]
-        if row.differentiable and all(map(is_inexact, outputs)):
+        if row.differentiable and any(map(is_inexact, outputs)):
             line |= gradients_of(row.differentiable, inputs, sample.attrs, outputs, rng)
     return line
 
@@ -215,6 +230,15 @@ def samples_of(row: Row) -> list[dict[str, Any]]:
             error.add_note(f"in case {index} of {row.op}")
             raise
     return samples
+
+
+def in_torch(op: str, function: Function, *cases: Case, epsilons: int | None = None) -> Row:
+    """A row whose values come from PyTorch too."""
+
+    def forward(*inputs: Array, **attrs: Any) -> Any:
+        return [y.numpy(force=True) for y in as_list(function(*map(torch.tensor, inputs), **attrs))]
+
+    return Row(op, forward, function, cases, either_zero=True, epsilons=epsilons)
 
 
 def exact(*rows: Row) -> list[Row]:

@@ -21,7 +21,7 @@ struct TunedKernel {
   DType dtype;
 };
 
-enum class Family : std::uint8_t { elementwise, reduction, product, unknown };
+enum class Family : std::uint8_t { elementwise, reduction, product, fused, unknown };
 
 /// The registry's tuned kernels of one family.
 std::vector<TunedKernel> tuned_kernels(Family family);

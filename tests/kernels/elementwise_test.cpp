@@ -25,6 +25,9 @@ struct Case : TunedKernel {
   Tolerance tolerance() const {
     static const std::set<std::string_view> approximate{"exp",     "expm1", "log", "log1p", "tanh",
                                                         "sigmoid", "erf",   "sin", "cos"};
+    // These take 1 + erf(x) or 1 - sigmoid(x), whose error is not relative to the result.
+    if (op.name().starts_with("gelu") || op.name().starts_with("silu"))
+      return {.epsilons = 16, .floor = 4, .signed_zeros = false};
     return {.epsilons = approximate.contains(op.name()) ? 4.0 : 0.0};
   }
   std::vector<NDArray> inputs(const Shape& shape) const {
@@ -141,7 +144,7 @@ void expect_same_when_broadcast(const Case& c, const Shape& shape) {
 
 TEST(CpuBackend, HasNoKernelThatTheseTestsLeaveOut) {
   for (const TunedKernel& kernel : tuned_kernels(Family::unknown)) ADD_FAILURE() << kernel.name();
-  for (const Family family : {Family::elementwise, Family::reduction, Family::product}) {
+  for (const Family family : {Family::elementwise, Family::reduction, Family::product, Family::fused}) {
     EXPECT_FALSE(tuned_kernels(family).empty());
   }
 }

@@ -75,6 +75,7 @@ Attr read_attr(const Json& value) {
 std::optional<Sample::Domain> read_domain(const Json& ends) {
   if (ends.is_null()) return none;
   std::vector<double> values = ends.get<std::vector<double>>();
+  if (values.size() == 1) return Sample::Domain{-values[0], values[0], -values[0], values[0], true};
   values.resize(4);
   return Sample::Domain{values[0], values[1], values[2], values[3]};
 }
@@ -140,6 +141,7 @@ std::vector<NDArray> Sample::redraw(random::Generator& generator) const {
     if (is_complex(inputs[i].dtype())) {
       drawn[i] = complex(drawn[i], part(domains[i]->imaginary_low, domains[i]->imaginary_high));
     }
+    if (domains[i]->relative) drawn[i] += inputs[i];
   }
   return drawn;
 }

@@ -20,6 +20,8 @@ struct Sample {
   /// Where the real and imaginary parts of an input may lie.
   struct Domain {
     double low, high, imaginary_low, imaginary_high;
+    /// Whether those count from the sample's own values.
+    bool relative = false;
   };
 
   /// Inputs of the same shapes and dtypes: floating and complex ones drawn from their domains, others as they are.

@@ -170,8 +170,8 @@ TEST(SweepFaults, AreCaughtAndBlamedOnTheirOp) {
         const PlantedFault planted_fault(op, input, fault);
         const GradCheck report = check_gradients(f, sample->inputs);
         EXPECT_FALSE(report.ok()) << sample->label;
-        EXPECT_THAT(to_string(report),
-                    ::testing::ContainsRegex(fmt::format("culprit  {} \\(op . of .\\), input {}:", op.name(), input)))
+        EXPECT_THAT(to_string(report), ::testing::ContainsRegex(fmt::format(
+                                           "culprit  {} \\(op [0-9]+ of [0-9]+\\), input {}:", op.name(), input)))
             << sample->label;
         ++planted;
       }

@@ -113,6 +113,7 @@ class BatchNorm : public Layer<BatchNorm>, public detail::Weighted {
 class LayerNorm : public Layer<LayerNorm>, public detail::Weighted {
  public:
   explicit LayerNorm(const PerAxis& sizes, double epsilon = 1e-5, const LayerOptions& layer = {});
+  explicit LayerNorm(std::initializer_list<std::int64_t> sizes) : LayerNorm(PerAxis(sizes)) {}
   NDArray forward(const NDArray& x) const;
 
  private:
@@ -122,6 +123,7 @@ class LayerNorm : public Layer<LayerNorm>, public detail::Weighted {
 class RMSNorm : public Layer<RMSNorm>, public detail::Weighted {
  public:
   explicit RMSNorm(const PerAxis& sizes, double epsilon = 1e-5, const LayerOptions& layer = {});
+  explicit RMSNorm(std::initializer_list<std::int64_t> sizes) : RMSNorm(PerAxis(sizes)) {}
   NDArray forward(const NDArray& x) const;
 
  private:

@@ -64,7 +64,7 @@ template <class Gate> void add_gated(const OpTable& table, std::string_view op, 
   add_map(table, op, float_types, []<class T>(T x) { return static_cast<T>(gated(Gate{}(x).first, x)); });
   add_map(table, gradient, float_types, []<class T>(T g, T x) {
     const auto [gate, slope] = Gate{}(x);
-    return static_cast<T>(gated(g, gate + gated(slope, x)));
+    return static_cast<T>(gated(g, static_cast<T>(gate + gated(slope, x))));
   });
 }
 

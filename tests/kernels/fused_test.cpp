@@ -1,0 +1,98 @@
+// The tuned kernels of networks against the reference, at sizes that cross their vectors, tiles and threads.
+
+#include <limits>
+
+#include "kernels/backends.hpp"
+#include "ndtape/ndtape.hpp"
+#include "support/simd_targets.hpp"
+
+namespace ndtape::test {
+namespace {
+
+using Function = std::function<NDArray(const std::vector<NDArray>&)>;
+
+/// Holds the result and every gradient against the reference's, relative to the largest of each.
+void expect_agreement(const std::vector<Shape>& shapes, const Function& f) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    std::vector<NDArray> inputs;
+    for (const Shape& shape : shapes) inputs.push_back(noise(shape, dtype, static_cast<int>(inputs.size())) / 4);
+    const auto results = [&] {
+      Tape tape;
+      tape.watch(inputs);
+      const NDArray y = f(inputs);
+      std::vector<NDArray> all = tape.gradient(y, inputs, noise(y.shape(), dtype, 9));
+      all.push_back(y);
+      return all;
+    };
+    std::vector<NDArray> expected;
+    on_reference([&] { return (expected = results())[0]; });
+    const auto compare = [&] {
+      const std::vector<NDArray> found = results();
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        EXPECT_TRUE(agree(found[i], expected[i], {64, normmax(expected[i]).item<double>(), false}))
+            << "result " << i << " for " << dtype << shapes[0];
+      }
+    };
+    for_each_simd_target([&] { with_threads(1, compare); });
+    with_threads(3, compare);
+  }
+}
+
+TEST(CpuConvolution, MatchesTheReference) {
+  struct Case {
+    Shape x, weight;
+    ConvOptions options;
+  };
+  const Case cases[] = {
+      {{3, 5, 19, 21}, {7, 5, 3, 3}, {.padding = 1}},
+      {{1, 40, 20, 18}, {9, 40, 3, 3}, {.padding = Padding::same, .dilation = {2, 1}}},
+      {{13, 3, 37, 70}, {4, 3, 5, 2}, {.stride = 2, .padding = 2}},
+      {{2, 12, 9, 33}, {12, 1, 3, 3}, {.stride = {1, 3}, .padding = 1, .groups = 12}},
+      {{6, 20, 40, 41}, {6, 10, 1, 1}, {.groups = 2}},
+      {{2, 9, 8, 6}, {5, 6, 1, 1}, {.stride = 2, .channels_last = true}},
+      {{2, 2, 7001}, {3, 2, 4}, {.padding = Padding::causal}},
+      {{2, 3, 5, 6, 7}, {4, 3, 2, 3, 2}, {.stride = {2, 1, 1}, .padding = Padding::sides({0, 3, 1}, 2)}},
+  };
+  for (const Case& c : cases) {
+    expect_agreement({c.x, c.weight, {c.weight[0]}},
+                     [&](const auto& x) { return detail::ops::conv(x[0], x[1], x[2], c.options); });
+  }
+}
+
+TEST(CpuNormalize, MatchesTheReference) {
+  for (const Shape& shape : {Shape{3, 5}, Shape{700, 257}, Shape{2, 5000}}) {
+    expect_agreement({shape}, [](const auto& x) { return layer_norm(x[0]); });
+    expect_agreement({shape}, [](const auto& x) { return rms_norm(flip(x[0])); });
+  }
+}
+
+TEST(CpuAttention, MatchesTheReference) {
+  const NDArray mask = noise({130, 700}, DType::boolean, 5) & expand_dims(arange(130) % 9 != 0, 1);
+  for (const AttentionOptions& options :
+       {AttentionOptions{.heads = 3}, {.causal = true}, {.mask = mask}, {.mask = mask(all(), range(0, 1))}}) {
+    expect_agreement({{2, 130, 9}, {2, 700, 9}, {700, 6}},
+                     [&](const auto& x) { return attention(x[0], x[1], x[2], options); });
+  }
+}
+
+TEST(CpuSoftmaxLoss, MatchesTheReference) {
+  for (const Shape& shape : {Shape{37, 10}, Shape{5, 33}, Shape{40, 2100}}) {
+    const NDArray labels = arange(shape[0]) * 7 % shape[1];
+    for (const Reduction reduction : {Reduction::mean, Reduction::none})
+      expect_agreement({shape},
+                       [&](const auto& x) { return loss::cross_entropy(x[0] * 8, labels, {.reduction = reduction}); });
+  }
+}
+
+TEST(CpuAdam, MatchesTheReference) {
+  for (const bool decoupled : {false, true}) {
+    expect_agreement({{70001}, {70001}}, [&](const auto& x) {
+      return stack(find_op("adam_step")
+                       .run({x[0], x[1], abs(x[1]) + 0.1, flip(x[0]), scalar(0.1), scalar(3.0)},
+                            {{"weight_decay", 0.1}, {"decoupled", decoupled}}));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace ndtape::test
