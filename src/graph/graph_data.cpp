@@ -39,6 +39,11 @@ GraphData::GraphData(const GraphData& other)
 
 ValueId GraphData::find(std::string_view name) const {
   if (const auto found = names_.find(std::string(name)); found != names_.end()) return found->second;
+  // A node's later outputs are "name:1" and so on, and TensorFlow's users write the first as "name:0".
+  if (name.ends_with(":0")) {
+    if (const auto found = names_.find(std::string(name.substr(0, name.size() - 2))); found != names_.end())
+      return found->second;
+  }
   NearestName nearest(name);
   for (const GraphValue& value : values) nearest.offer(value.name);
   refuse("the graph has no variable \"{}\"{}", name, nearest.suggestion());
