@@ -7,6 +7,7 @@
 #include "io/import/protobuf.hpp"
 #include "io/names.hpp"
 #include "io/tensorflow/converter.hpp"
+#include "ndtape/core/from_values.hpp"
 #include "ndtape/ops/ops.hpp"
 
 namespace ndtape::detail::importing::tensorflow {

@@ -113,7 +113,9 @@ void Converter::reach(Scope& scope, int target) {
     path.pop_back();
     Converted converted =
         index < count ? convert_node(scope, index) : convert_frame(scope, scope.outline.frames[index - count]);
-    if (index < count && scope.depth == 0) name_outputs(nodes[index].name, converted.outputs);
+    // A constant or a placeholder has its name already.
+    if (index < count && scope.depth == 0 && !scope.outline.notes[index].source.defined())
+      name_outputs(nodes[index].name, converted.outputs);
     scope.done[index] = std::move(converted);
   }
 }

@@ -9,7 +9,7 @@
 #include "io/names.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "ndtape/ops/creation.hpp"
-#include "ndtape/ops/slices.hpp"
+#include "ndtape/ops/joining.hpp"
 #include "ndtape/ops/views.hpp"
 
 namespace ndtape::detail::importing::tensorflow {
@@ -379,12 +379,8 @@ NDArray GraphDef::read_tensor(std::string_view message) {
   if (missing > repeatable_ / item_size(*dtype))
     refuse("with this one of shape {}, the constants that repeat a value would take more than 256 MiB", shape);
   repeatable_ -= missing * item_size(*dtype);
-  const NDArray whole = zeros({count}, *dtype);
-  if (listed.size() > 0) {
-    whole(range(0, listed.size())) = listed;
-    whole(range(listed.size(), none)) = listed(-1);
-  }
-  return reshape(whole, shape);
+  if (listed.size() == 0) return zeros(shape, *dtype);
+  return reshape(concat({listed, broadcast_to(listed(-1), {missing})}), shape);
 }
 
 DType dtype_attribute(Attributes& attributes, std::string_view name, std::optional<DType> fallback) {

@@ -7,6 +7,7 @@
 
 #include "io/import/node.hpp"
 #include "io/tensorflow/graph_def.hpp"
+#include "ndtape/core/from_values.hpp"
 #include "ops/composing.hpp"
 
 namespace ndtape::detail::importing::tensorflow {

@@ -45,7 +45,17 @@ Arrays broadcast_arguments(Node& node) {
 
 Arrays reshaped(Node& node) {
   if (!is_known(node[1])) return {reshape(node[0], node[1].rank() == 1 ? node[1] : reshape(node[1], {-1}))};
-  return {reshape(node[0], node.ints(1))};
+  Shape shape = node.ints(1);
+  auto* const free = std::ranges::find(shape, -1);
+  if (free != shape.end() && std::ranges::count(shape, 0) > 0) {
+    // For an empty array, the sizes other than 0 decide.
+    const auto product = [](Shape sizes) {
+      for (int64_t& size : sizes) size = std::max<int64_t>(size, 1);
+      return element_count(sizes);
+    };
+    *free = product(Node::shape(node[0])) / product(shape);
+  }
+  return {reshape(node[0], shape)};
 }
 
 Arrays squeezed(Node& node) {
