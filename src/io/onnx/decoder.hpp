@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string_view>
+
+#include "io/import/attributes.hpp"
+#include "io/import/model_bytes.hpp"
+#include "io/onnx/model.hpp"
+
+namespace ndtape::detail::importing::onnx {
+
+/// Makes arrays and attributes of a model's messages.
+class Decoder {
+ public:
+  /// A model from memory has no folder, and so no external data.
+  Decoder(ModelBytes& bytes, std::optional<std::filesystem::path> folder) : bytes_(bytes), folder_(std::move(folder)) {}
+
+  /// The same message gives the same array.
+  NDArray tensor(std::string_view message);
+  Attribute attribute(const RawAttribute& raw);
+
+ private:
+  using Entries = std::map<std::string_view, std::string_view>;
+
+  NDArray decoded(std::string_view message);
+  NDArray external(const Entries& entries, const Shape& shape, DType dtype);
+  std::filesystem::path file_in_folder(std::string_view location) const;
+
+  ModelBytes& bytes_;
+  std::optional<std::filesystem::path> folder_;
+  std::map<const char*, NDArray> tensors_;
+  std::map<std::filesystem::path, std::int64_t> bytes_read_;
+};
+
+}  // namespace ndtape::detail::importing::onnx
