@@ -116,6 +116,7 @@ void Converter::reach(Scope& scope, int target) {
     // A constant or a placeholder has its name already.
     if (index < count && scope.depth == 0 && !scope.outline.notes[index].source.defined())
       name_outputs(nodes[index].name, converted.outputs);
+    budget_ -= std::ssize(converted.outputs);
     scope.done[index] = std::move(converted);
   }
 }
@@ -258,6 +259,9 @@ Arrays Converter::map_from_table(const NodeDef& node, NodeNotes& notes, Arrays i
     SourceNode source(node.op, 0, notes.attributes.value(), inputs, notes.outputs);
     return map_or_defer(builder_.graph(), deferred_op, mapping, source);
   };
+  for (NDArray& x : inputs) {
+    if (is_known(x) && !is_small(x)) x = settled({builder_.deferred(x), false, guard});
+  }
   if (!std::ranges::all_of(inputs, is_known)) return map();
   if (folds(node.op, inputs)) {
     try {

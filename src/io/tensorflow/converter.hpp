@@ -78,7 +78,8 @@ class Converter {
   ModelBuilder builder_;
   GraphDef file_;
   std::map<std::string_view, Outline> functions_;
-  /// How many more nodes and inputs may be converted. Functions and nested loops could multiply them without end.
+  /// How many more nodes, inputs and outputs may be converted. Functions and nested loops could multiply them without
+  /// end.
   std::int64_t budget_ = 1 << 18;
 };
 

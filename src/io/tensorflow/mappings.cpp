@@ -8,6 +8,8 @@
 namespace ndtape::detail::importing::tensorflow {
 namespace {
 
+constexpr int64_t small_size = 128;
+
 struct Row {
   Mapping mapping = nullptr;
   bool stays_small = false;
@@ -35,6 +37,14 @@ Row find_row(std::string_view op_type) {
 
 Mapping find_mapping(std::string_view op_type) { return find_row(op_type).mapping; }
 
+bool is_small(const NDArray& x) {
+  // An empty array can have axes of any length, which a reduction or a broadcast would fill.
+  int64_t elements = 1;
+  for (const int64_t size : x.shape())
+    elements = std::min(elements * std::clamp<int64_t>(size, 1, small_size + 1), small_size + 1);
+  return elements <= small_size;
+}
+
 bool folds(std::string_view op_type, const Arrays& inputs) {
   if (op_type == "Range" || op_type == "Fill") {
     return std::ranges::all_of(inputs, [](const NDArray& x) {
@@ -43,11 +53,7 @@ bool folds(std::string_view op_type, const Arrays& inputs) {
   }
   int64_t elements = 0;
   for (const NDArray& x : inputs) elements += std::max<int64_t>(x.size(), 1);
-  // An empty array can have axes of any length, which a reduction or a broadcast would fill.
-  const auto has_short_axes = [](const NDArray& x) {
-    return std::ranges::all_of(x.shape(), [](int64_t size) { return size <= 128; }) && (x.size() > 0 || x.rank() < 3);
-  };
-  return find_row(op_type).stays_small && elements <= 128 && std::ranges::all_of(inputs, has_short_axes);
+  return find_row(op_type).stays_small && elements <= small_size;
 }
 
 Shape of_rank(int64_t rank) {

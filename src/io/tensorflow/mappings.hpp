@@ -40,7 +40,9 @@ Entries special_mappings();
 /// Null for an op type that has none.
 Mapping find_mapping(std::string_view op_type);
 
-/// Whether to compute a node on these known inputs at import. Only arithmetic on shapes is, so that a small file cannot
+/// Whether a known array could be a shape, a list of axes or the like. Ops on others wait for the run.
+bool is_small(const NDArray& x);
+/// Whether to compute a node on these small inputs at import. Only arithmetic on shapes is, so that a small file cannot
 /// ask for much memory there.
 bool folds(std::string_view op_type, const Arrays& inputs);
 

@@ -15,7 +15,8 @@ constexpr int most_terms = 20000;
 /// Waits for the run, and gives the inputs in float64 and in one shape.
 Arrays widened(Node& node, int count) {
   Shape shape;
-  for (int i = 0; i < count; ++i) shape = broadcast_shapes(shape, node[i].shape());
+  for (int i = 0; i < count && shape.rank() >= 0; ++i)
+    shape = node[i].rank() < 0 ? Shape::unknown() : broadcast_shapes(shape, node[i].shape());
   wait_for_run(node, {{shape, node[0].dtype()}});
   Arrays inputs;
   for (int i = 0; i < count; ++i) inputs.push_back(broadcast_to(in_dtype(node[i], DType::float64), shape));
