@@ -102,7 +102,8 @@ NDArray Decoder::external(const Entries& entries, const Shape& shape, DType dtyp
   return speaking_of(shown(location), [&] {
     const std::int64_t size = file_size(file);
     if (offset > size - length) refuse("has {} bytes, too few for {} at offset {}", size, length, offset);
-    if ((bytes_read_[path] += length) / most_reads_of_a_file > size)
+    bytes_read_[path] += length;
+    if (bytes_read_[path] / most_reads_of_a_file > size)
       refuse("is read more than {} times over", most_reads_of_a_file);
     file.seekg(offset);
     return read_elements(file, shape, dtype, false);

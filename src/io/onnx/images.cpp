@@ -70,11 +70,13 @@ std::vector<AxisResize> resized_axes(SourceNode& n, bool crops) {
   for (int i = 0; i < axes.rank(); ++i) {
     const bool is_whole = roi.empty() || (roi[i] == 0 && roi[axes.rank() + i] == 1);
     if (is_whole && !by_sizes && given[i] == 1) continue;
-    const double length = !by_sizes ? given[i] * cells(i) : policy != 0 ? common * cells(i) : given[i];
+    // Scales are float32, and a product that is whole at that precision counts as whole.
+    const double length = !by_sizes     ? static_cast<float>(given[i] * cells(i))
+                          : policy != 0 ? common * cells(i)
+                                        : given[i];
     if (!(length >= 0 && length <= 0x1p30)) refuse("axis {} cannot have {} cells", axes[i], length);
     if (is_whole && length == cells(i)) continue;
-    // Scales are float32, and a product that is whole at that precision counts as whole.
-    const auto size = static_cast<int64_t>(by_sizes ? std::round(length) : static_cast<float>(length));
+    const auto size = static_cast<int64_t>(by_sizes ? std::round(length) : length);
     AxisResize& next = resized.emplace_back(AxisResize{normalize_axis(axes[i], n[0].rank()), cells(i), length, size});
     if (!is_whole) std::tie(next.start, next.end) = std::pair(roi[i], roi[axes.rank() + i]);
   }

@@ -6,6 +6,7 @@
 #include "ndtape/ops/losses.hpp"
 #include "ndtape/ops/normalization.hpp"
 #include "ndtape/ops/pooling.hpp"
+#include "ndtape/ops/rearranging.hpp"
 #include "ndtape/ops/scatter.hpp"
 
 namespace ndtape::detail::importing::onnx {
@@ -93,12 +94,15 @@ Arrays map_lp_pool(SourceNode& n) {
   if (options.ceil_mode && options.padding.rule == Padding::given) {
     // With padding where a window overhangs, every mean is over the whole kernel.
     const Shape shape = SourceNode::shape(means);
-    Ints after = Ints::filled(shape.rank() - 2, 0);
+    Ints before = Ints::filled(shape.rank(), 0), after = before;
     const auto at = [](const PerAxis& setting, int axis) { return setting.values[axis % setting.values.rank()]; };
-    for (int i = 0; i < after.rank(); ++i) after[i] = at(options.padding.after, i) + at(options.stride, i) - 1;
-    options.padding.after = after;
+    for (int i = 0; i < shape.rank() - 2; ++i) {
+      before[i + 2] = at(options.padding.before, i);
+      after[i + 2] = at(options.padding.after, i) + at(options.stride, i) - 1;
+    }
+    options.padding = 0;
     options.ceil_mode = false;
-    means = slice(ops::avg_pool(powers, options), Ints::filled(shape.rank(), 0), shape);
+    means = slice(ops::avg_pool(pad(powers, before, after), options), Ints::filled(shape.rank(), 0), shape);
   }
   return {pow(means * element_count(options.kernel.values), 1 / p)};
 }

@@ -182,6 +182,37 @@ Arrays map_rotary_embedding(SourceNode& n) {
   return {n[0].rank() == 4 ? y : reshape(swapaxes(y, 1, 2), n[0].shape())};
 }
 
+Arrays map_linear_attention(SourceNode& n) {
+  const int rule = n.attrs.choice("update_rule", {"linear", "gated", "delta", "gated_delta"}, "gated_delta");
+  const bool gated = rule % 2 == 1, corrects = rule >= 2;
+  const int64_t query_heads = n.attrs.integer("q_num_heads"), heads = n.attrs.integer("kv_num_heads");
+  const double scale = n.attrs.real("scale", 0);
+  // It is only a hint for speed.
+  n.attrs.ignore({"chunk_size"});
+  const DType dtype = n[0].dtype(), state_dtype = n.has(3) ? n[3].dtype() : dtype;
+  n.expected = {{ranked(3), dtype}, {ranked(4), state_dtype}};
+  // The steps are unrolled, so only a run takes them.
+  const Shape x = n.known(0).shape();
+  const DType wide = promote_types(dtype, DType::float32);
+  const auto unpacked = [&](int input, int64_t count) { return in_dtype(by_heads(n, input, count), wide); };
+  const NDArray query = unpacked(0, query_heads), key = unpacked(1, heads), value = unpacked(2, heads);
+  const NDArray decay = gated ? exp(unpacked(4, heads)) : NDArray();
+  const NDArray rate = corrects ? unpacked(5, SourceNode::size(n[5], -1)) : NDArray();
+  const int64_t width = SourceNode::size(key, 3), value_width = SourceNode::size(value, 3);
+  NDArray state = n.has(3) ? in_dtype(n[3], wide) : zeros({x[0], heads, width, value_width}, wide);
+  const Shape row{x[0], 1, element_count({query_heads, value_width})};
+  Arrays rows{zeros(ops::with_size(row, 1, 0), wide)};
+  for (int64_t t = 0; t < x[1]; ++t) {
+    const auto now = [&](const NDArray& y) { return ops::narrow(y, 2, t, 1); };
+    if (gated) state = state * swapaxes(now(decay), 2, 3);
+    const NDArray written = corrects ? now(rate) * (now(value) - matmul(now(key), state)) : now(value);
+    state = state + swapaxes(now(key), 2, 3) * written;
+    rows.push_back(reshape(matmul(reshape(now(query), {x[0], heads, query_heads / heads, width}), state), row));
+  }
+  const NDArray y = concat(rows, 1) * (scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(width)));
+  return {in_dtype(y, dtype), in_dtype(state, state_dtype)};
+}
+
 Arrays map_causal_conv(SourceNode& n) {
   const bool activates = n.attrs.choice("activation", {"none", "silu", "swish"}, "none") != 0;
   n.expected = {n[0], {ranked(3), n[0].dtype()}};
@@ -195,9 +226,13 @@ Arrays map_causal_conv(SourceNode& n) {
 
 Family sequence_layer_mappings() {
   return {
-      {"Attention", map_attention},           {"CausalConvWithState", map_causal_conv},
-      {"GRU", map_recurrence<CellKind::gru>}, {"LSTM", map_recurrence<CellKind::lstm>},
-      {"RNN", map_recurrence<CellKind::rnn>}, {"RotaryEmbedding", map_rotary_embedding},
+      {"Attention", map_attention},
+      {"CausalConvWithState", map_causal_conv},
+      {"GRU", map_recurrence<CellKind::gru>},
+      {"LSTM", map_recurrence<CellKind::lstm>},
+      {"LinearAttention", map_linear_attention},
+      {"RNN", map_recurrence<CellKind::rnn>},
+      {"RotaryEmbedding", map_rotary_embedding},
   };
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "io/import/builder.hpp"
 #include "io/onnx/mappings.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ndtape/ops/scatter.hpp"
@@ -97,7 +98,12 @@ Arrays map_slice(SourceNode& n) {
   if (ends.rank() != starts.rank() || steps.rank() != starts.rank())
     refuse("starts {}, ends {} and steps {} differ in length", starts, ends, steps);
   std::vector<Index> indices(static_cast<std::size_t>(rank), all());
-  for (int i = 0; i < starts.rank(); ++i) indices[axes[i]] = range(starts[i], ends[i], steps[i]);
+  for (int i = 0; i < starts.rank(); ++i) {
+    // Unlike NumPy, ONNX starts a backward slice at the first element if it is told to start before that.
+    const bool may_overrun = steps[i] < 0 && starts[i] < -1;
+    const int64_t start = may_overrun ? std::max(starts[i], -SourceNode::size(n[0], axes[i])) : starts[i];
+    indices[axes[i]] = range(start, ends[i], steps[i]);
+  }
   return {index_view(n[0], indices)};
 }
 
@@ -144,7 +150,10 @@ Arrays map_pad(SourceNode& n) {
   if (n.attrs.has("value")) options.value = n.attrs.real("value");
   expect_input_rank(n);
   const Ints pads = ints_setting(n, "pads", 1);
-  if (n.has(2) && n.known(2).size() > 0) options.value = scalar_input(n, 2);
+  const bool has_value = options.mode == PadMode::constant && n.has(2) && n[2].size() != 0;
+  // A value that is computed may need its gradient. Only a graph's constant is sure not to.
+  const bool is_fixed = has_value && is_known(n[2]) && !is_known(n[0]);
+  if (is_fixed) options.value = scalar_input(n, 2);
   const int rank = SourceNode::rank(n[0]), count = n.has(3) ? n.ints(3).rank() : rank;
   if (pads.rank() != 2 * count) refuse("the pads {} are not two for each of {} axes", pads, count);
   const Ints axes = listed_axes(n.has(3) ? n.ints(3) : Ints(), count, rank);
@@ -153,7 +162,9 @@ Arrays map_pad(SourceNode& n) {
     before.data()[axes[i]] = pads[i];
     after.data()[axes[i]] = pads[count + i];
   }
-  return {padded_or_cut(n[0], before, after, options)};
+  const NDArray y = padded_or_cut(n[0], before, after, options);
+  if (!has_value || is_fixed) return {y};
+  return {where(padded_or_cut(ones_like(n[0], DType::boolean), before, after, {}), y, reshape(n[2], {}))};
 }
 
 Arrays map_center_crop_pad(SourceNode& n) {
