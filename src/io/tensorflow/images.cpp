@@ -13,7 +13,8 @@ namespace {
 /// Waits for the run, and gives the new height and width.
 Ints new_size(Node& node, DType dtype) {
   const NDArray& x = node[0];
-  const Shape size = shape_in(node, 1), from = x.rank() == 4 ? x.shape() : of_rank(4);
+  Shape size = shape_in(node, 1);
+  const Shape from = x.rank() == 4 ? x.shape() : of_rank(4);
   if (!shapes_agree(size, of_rank(2))) refuse("the size needs two entries");
   wait_for_run(node, {{size.rank() == 2 ? Shape{from[0], size[0], size[1], from[3]} : of_rank(4), dtype}});
   require_rank(x, 4, 4);

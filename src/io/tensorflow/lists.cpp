@@ -64,7 +64,7 @@ NDArray length_of(const NDArray& list) { return list_length(list).astype(DType::
 
 NDArray empty_list(const NDArray& beside) { return sum(zeros_like(shape_of(beside))); }
 
-Values concatenated(const NDArray& list, ArraySpec element) {
+Values concatenated(const NDArray& list, const ArraySpec& element) {
   if (element.shape.rank() == 0) refuse("scalars cannot be concatenated");
   return {{list_concat(list, element)}};
 }
