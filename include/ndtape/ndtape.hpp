@@ -2,6 +2,7 @@
 
 // The whole library, but for the testing kit.
 
+#include "ndtape/autodiff/checkpoint.hpp"
 #include "ndtape/autodiff/custom_op.hpp"
 #include "ndtape/check/approx_derivative.hpp"
 #include "ndtape/check/check_gradients.hpp"
@@ -13,6 +14,7 @@
 #include "ndtape/core/workspace.hpp"
 #include "ndtape/dispatch/kernel.hpp"
 #include "ndtape/dispatch/op.hpp"
+#include "ndtape/graph/compile.hpp"
 #include "ndtape/graph/control_flow.hpp"
 #include "ndtape/graph/graph.hpp"
 #include "ndtape/graph/recorder.hpp"

@@ -4,6 +4,7 @@
 
 #include "core/nearest_name.hpp"
 #include "dispatch/make_op.hpp"
+#include "dispatch/replaced_kernels.hpp"
 #include "ndtape/dispatch/door.hpp"
 
 namespace ndtape {
@@ -41,6 +42,9 @@ struct Registry {
   }
 
   OpTable table;
+  /// What each kernel was before it was first replaced.
+  std::map<std::tuple<const OpDef*, Backend, DType>, Kernel> originals;
+  std::atomic<std::int64_t> replacements = 0;
   std::mutex mutex;
 };
 
@@ -99,6 +103,16 @@ const Op* registered_op(std::string_view name) {
   });
 }
 
+bool has_replaced_kernel(const OpDef& op) {
+  const std::lock_guard lock(registry().mutex);
+  return std::ranges::any_of(registry().originals, [&](const auto& entry) {
+    const auto& [owner, backend, dtype] = entry.first;
+    return owner == &op && op.kernel(backend, dtype) != entry.second;
+  });
+}
+
+std::int64_t kernel_replacements() noexcept { return registry().replacements.load(std::memory_order_relaxed); }
+
 const OpDef& builtin_op(std::string_view name) { return definition_of(find("find_op", name)); }
 
 }  // namespace detail
@@ -130,6 +144,10 @@ Kernel register_kernel(std::string_view op, Backend backend, DType dtype, Kernel
   if (definition.form == Form::custom && !definition.custom->has_shape_rule()) {
     detail::fail("register_kernel", "\"{}\" needs a shape rule, so that its outputs can be allocated", op);
   }
+  detail::Registry& registry = detail::registry();
+  const std::lock_guard lock(registry.mutex);
+  registry.originals.try_emplace({&definition, backend, dtype}, definition.kernel(backend, dtype));
+  ++registry.replacements;
   return definition.replace_kernel(backend, dtype, kernel);
 }
 

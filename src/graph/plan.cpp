@@ -17,6 +17,8 @@ class Planner {
     const Node& node = graph_.nodes[id];
     const int first = plan_.slots;
     for (int i = 0; i < node.outputs; ++i) add_slot(node.first_output + i, node.block);
+    plan_.is_pure &= node.kind != NodeKind::placeholder && node.kind != NodeKind::assign &&
+                     node.kind != NodeKind::random_state && (node.op == nullptr || node.op->custom == nullptr);
     if (node.is_source()) plan_.sources.push_back({&node, first});
     if (node.is_source() || node.kind == NodeKind::parameter) return;
     plan_.assigns |= node.kind == NodeKind::assign;

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "compile/plan_cache.hpp"
 #include "graph/graph_data.hpp"
 
 namespace ndtape::detail {
 
-/// The nodes that some values need, in order, over numbered slots. It never changes, so threads share it.
+/// The nodes that some values need, in order, over numbered slots. Threads share it.
 struct Plan {
   using Slots = std::vector<int>;
 
@@ -40,6 +41,9 @@ struct Plan {
   std::vector<Source> sources;
   int slots = 0;
   bool assigns = false;
+  /// Whether its results follow from the feeds and the graph's variables alone, so that a run can be compiled.
+  bool is_pure = true;
+  mutable PlanCache compiled{PlanCache::Use::graph};
 };
 
 /// The nodes that these values need, in order. The search stops at fed values.

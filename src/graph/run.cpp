@@ -18,9 +18,8 @@ class Run {
       : graph_(graph), plan_(plan), taps_(taps), slots_(static_cast<std::size_t>(plan.slots)) {}
 
   /// The graph must be locked.
-  void take_inputs(const Feeds& feeds) {
-    int slot = 0;
-    for (const auto& [value, feed] : feeds) tap(value, slots_[slot++] = feed, true);
+  void take_inputs(const ValueIds& fed, const Arrays& feeds) {
+    for (std::size_t slot = 0; slot < fed.size(); ++slot) tap(fed[slot], slots_[slot] = feeds[slot], true);
     for (const auto& [node, source] : plan_.sources) {
       if (!node->array.defined()) refuse("the placeholder \"{}\" needs a feed", graph_.values[node->first_output].name);
       tap(node->first_output, slots_[source] = node->array, false);
@@ -194,19 +193,25 @@ Arrays run_graph(std::string_view caller, GraphData& graph, const ValueIds& want
   std::unique_lock assigning(graph.assigning, std::defer_lock);
   if (plan->assigns) assigning.lock();
 
-  Run run(graph, *plan, taps);
-  locked(caller, graph, [&] { run.take_inputs(feeds); });
-  Arrays results = run.run_block(0, {});
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    if (!results[i].defined()) {
-      locked(caller, graph, [&] {
-        refuse("\"{}\" has no value, because it lies on a branch that was not taken", graph.values[wanted[i]].name);
-      });
+  const auto interpret = [&](const Arrays& arrays) {
+    Run run(graph, *plan, taps);
+    locked(caller, graph, [&] { run.take_inputs(fed, arrays); });
+    Arrays results = run.run_block(0, {});
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (!results[i].defined()) {
+        locked(caller, graph, [&] {
+          refuse("\"{}\" has no value, because it lies on a branch that was not taken", graph.values[wanted[i]].name);
+        });
+      }
+      if (!owns_alone(results[i])) results[i] = results[i].copy();
     }
-    if (!owns_alone(results[i])) results[i] = results[i].copy();
-  }
-  run.write_variables();
-  return results;
+    run.write_variables();
+    return results;
+  };
+  Arrays arrays;
+  for (const auto& [value, feed] : feeds) arrays.push_back(feed);
+  return plan->is_pure && taps == nullptr ? from_arrays<Arrays>(plan->compiled.run(interpret, arrays))
+                                          : interpret(arrays);
 }
 
 }  // namespace ndtape::detail

@@ -10,10 +10,13 @@ namespace ndtape::detail {
 
 /// The sizes of one convolution, from the shapes of its input, weight and output. Channels count within one group.
 struct ConvolutionSizes {
-  ConvolutionSizes(const KernelCall& call, const Shape& x, const Shape& weight, const Shape& y)
-      : windows(params<ConvolveParams>(call), x, y, weight),
+  ConvolutionSizes(const ConvolveParams& p, const Shape& x, const Shape& weight, const Shape& y)
+      : plane(x),
+        kernel(weight),
+        grid(y),
+        windows(p, x, y, weight),
         batch(x[0]),
-        groups(params<ConvolveParams>(call).groups),
+        groups(p.groups),
         inputs(weight[1]),
         outputs(weight[0] / groups),
         terms(inputs * windows.taps()) {}
@@ -25,6 +28,7 @@ struct ConvolutionSizes {
   std::int64_t weights_of(std::int64_t part) const noexcept { return part % groups * outputs * terms; }
   std::int64_t parts() const noexcept { return batch * groups; }
 
+  Shape plane, kernel, grid;
   Windows windows;
   std::int64_t batch, groups, inputs, outputs;
   /// The products in each output.

@@ -16,5 +16,8 @@ struct PoolWindowParams : WindowParams {
 namespace reference {
 void add_pooling(const OpTable& table);
 }
+namespace cpu {
+void add_pooling(const OpTable& table);
+}
 
 }  // namespace ndtape::detail

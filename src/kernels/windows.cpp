@@ -44,6 +44,12 @@ int64_t Windows::cell(int64_t window, int64_t tap) const noexcept {
   return index;
 }
 
+int64_t Windows::unchecked_cell(int64_t window, int64_t tap) const noexcept {
+  const Sizes at = place(window, tap);
+  const auto wrapping = [](int64_t x) { return static_cast<std::uint64_t>(x); };
+  return static_cast<int64_t>((wrapping(at[0]) * plane_[1] + at[1]) * plane_[2] + at[2]);
+}
+
 void Windows::add_segments(int64_t tap, int64_t begin, int64_t end, PoolVector<Segment>& segments) const {
   const std::size_t earlier = segments.size();
   for (int64_t window = begin, in_row = 0; window < end; window += in_row) {

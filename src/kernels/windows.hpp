@@ -52,6 +52,8 @@ class Windows {
 
   /// The cell under a tap of a window, or -1.
   std::int64_t cell(std::int64_t window, std::int64_t tap) const noexcept;
+  /// Where that cell would be, if the tap lay inside. It is the sum of a part for the window and one for the tap.
+  std::int64_t unchecked_cell(std::int64_t window, std::int64_t tap) const noexcept;
   /// Appends a tap's segments among the windows from `begin` up to `end`, which they count from `begin`.
   void add_segments(std::int64_t tap, std::int64_t begin, std::int64_t end, PoolVector<Segment>& segments) const;
 

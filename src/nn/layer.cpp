@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "compile/tracer.hpp"
 #include "graph/build.hpp"
 #include "graph/symbols.hpp"
 #include "nn/parameters.hpp"
@@ -113,7 +114,11 @@ void Module::load_state(const NamedArrays& values, const LoadOptions& options) c
 }
 
 void Module::train(bool training) const { data_->train(training); }
-bool Module::training() const noexcept { return data_->training; }
+
+bool Module::training() const {
+  detail::compiling::note_setting({data_, &data_->training});
+  return data_->training;
+}
 
 NDArray Module::parameter(std::string_view name, const NDArray& value) {
   data_->add({std::string(name), value, true});

@@ -18,6 +18,7 @@ void check_groups(int64_t groups) {
 void check_weight(const Shape& weight, const Shape& x, int64_t narrow_side, int64_t wide_side, int64_t groups) {
   check_groups(groups);
   if (weight.rank() != x.rank()) refuse("a weight of {} and an input of {} differ in rank", weight, x);
+  if (element_count(spatial_sizes(weight)) == 0) refuse("the kernel of a weight of {} is empty", weight);
   if (weight[0] != unknown_size && weight[0] % groups != 0) {
     refuse("groups is {}, which does not divide the first axis of the weight {}", groups, weight);
   }

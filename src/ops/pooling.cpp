@@ -279,6 +279,7 @@ void detail::add_pooling_ops(OpTable& table) {
   add_family(table, OpList<WindowSum, WindowSpread, WindowPick, WindowPlace, WindowMax, MaxPool, AvgPool, GlobalMaxPool,
                            GlobalAvgPool, AdaptiveMaxPool, AdaptiveAvgPool>{});
   reference::add_pooling(table);
+  cpu::add_pooling(table);
 }
 
 NDArray max_pool1d(const NDArray& x, const PoolOptions& options) { return run<MaxPool>(1, x, options); }

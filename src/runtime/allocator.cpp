@@ -14,6 +14,7 @@
 #include "ndtape/core/storage.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/size_classes.hpp"
+#include "runtime/storage_ids.hpp"
 
 namespace ndtape {
 namespace detail {
@@ -150,6 +151,11 @@ std::uint64_t new_storage_id() noexcept {
   if (next % batch == 0) [[unlikely]]
     next = next_batch.fetch_add(batch, std::memory_order_relaxed);
   return next++;
+}
+
+std::uint64_t first_of_fresh_storage_ids() noexcept {
+  small_cache.next_id = 0;
+  return new_storage_id();
 }
 
 Storage* allocate_storage(std::size_t bytes) {

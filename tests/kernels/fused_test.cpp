@@ -50,12 +50,24 @@ TEST(CpuConvolution, MatchesTheReference) {
       {{2, 12, 9, 33}, {12, 1, 3, 3}, {.stride = {1, 3}, .padding = 1, .groups = 12}},
       {{6, 20, 40, 41}, {6, 10, 1, 1}, {.groups = 2}},
       {{2, 9, 8, 6}, {5, 6, 1, 1}, {.stride = 2, .channels_last = true}},
+      {{1, 300, 7, 7}, {101, 300, 3, 3}, {.padding = 4}},
+      {{2, 6, 30, 17}, {12, 1, 3, 3}, {.padding = 1, .groups = 6}},
+      {{2, 2, 31, 9}, {3, 2, 3, 2}, {.stride = 2, .dilation = 2}},
       {{2, 2, 7001}, {3, 2, 4}, {.padding = Padding::causal}},
       {{2, 3, 5, 6, 7}, {4, 3, 2, 3, 2}, {.stride = {2, 1, 1}, .padding = Padding::sides({0, 3, 1}, 2)}},
   };
   for (const Case& c : cases) {
     expect_agreement({c.x, c.weight, {c.weight[0]}},
                      [&](const auto& x) { return detail::ops::conv(x[0], x[1], x[2], c.options); });
+  }
+}
+
+TEST(CpuPooling, MatchesTheReference) {
+  for (const PoolOptions& options : {PoolOptions{.kernel = 2},
+                                     {.kernel = 3, .stride = {1, 2}, .padding = 1, .ceil_mode = true},
+                                     {.kernel = {2, 5}, .stride = 1, .dilation = {3, 1}}}) {
+    expect_agreement({{3, 11, 67, 71}},
+                     [&](const auto& x) { return max_pool2d(x[0] + stop_gradient(round(x[0]) - x[0]), options); });
   }
 }
 

@@ -39,7 +39,7 @@ class Module {
   /// Sets the mode here and in its children. A layer starts in training.
   void train(bool training = true) const;
   void eval() const { train(false); }
-  bool training() const noexcept;
+  bool training() const;
 
  protected:
   Module();

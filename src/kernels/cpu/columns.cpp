@@ -14,39 +14,44 @@ namespace {
 
 using std::int64_t;
 
-template <class T> HWY_INLINE void copy_cells(const T* from, int64_t step, T* to, int64_t count) {
-  const hn::ScalableTag<T> d;
-  constexpr int64_t lanes = lane_count<hn::ScalableTag<T>>;
-  int64_t i = 0;
-  if (step == 1) {
-    for (; i + lanes < count; i += lanes) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
-    return store_partial(load_partial(d, from + i, count - i), d, to + i, count - i);
-  }
+// Masked stores are slow on some processors, so a last vector overlaps the one before, and short runs take narrow ones.
+
+template <class D, class T> HWY_INLINE void copy_cells(D d, const T* from, int64_t step, T* to, int64_t count) {
+  constexpr int64_t lanes = lane_count<D>;
+  const int64_t last = count - lanes;
+  if constexpr (lanes > 1) {
+    if (last < step - 1) return copy_cells(hn::Half<D>(), from, step, to, count);
 #if HWY_TARGET != HWY_SCALAR
-  for (; step == 2 && i < count; i += lanes) {
-    const int64_t width = std::min(lanes, count - i), span = 2 * width - 1;
-    const auto low = load_partial(d, from + 2 * i, std::min(lanes, span));
-    const auto high = span > lanes ? load_partial(d, from + 2 * i + lanes, span - lanes) : hn::Zero(d);
-    store_partial(hn::ConcatEven(d, high, low), d, to + i, width);
-  }
+    if (step == 2) {
+      for (int64_t i = 0; i < last; i += lanes)
+        hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, from + 2 * i + lanes), hn::LoadU(d, from + 2 * i)), d, to + i);
+      const T* const end = from + 2 * last - 1;
+      return hn::StoreU(hn::ConcatOdd(d, hn::LoadU(d, end + lanes), hn::LoadU(d, end)), d, to + last);
+    }
 #endif
-  for (; i < count; ++i) to[i] = from[i * step];
-}
-
-template <class T> HWY_INLINE void add_to_cells(T* to, int64_t step, const T* from, int64_t count) {
-  const hn::ScalableTag<T> d;
-  constexpr int64_t lanes = lane_count<hn::ScalableTag<T>>;
-  int64_t i = 0;
-  if (step == 1) {
-    for (; i + lanes < count; i += lanes) hn::StoreU(hn::LoadU(d, to + i) + hn::LoadU(d, from + i), d, to + i);
-    return store_partial(load_partial(d, to + i, count - i) + load_partial(d, from + i, count - i), d, to + i,
-                         count - i);
+    if (step == 1) {
+      for (int64_t i = 0; i < last; i += lanes) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+      return hn::StoreU(hn::LoadU(d, from + last), d, to + last);
+    }
   }
-  for (; i < count; ++i) to[i * step] += from[i];
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
 }
 
-// Channels are innermost, so that a segment's lengths and masks serve many copies. That also keeps a load away from
-// the masked store just before it, for which it would have to wait.
+template <class D, class T> HWY_INLINE void add_to_cells(D d, T* to, int64_t step, const T* from, int64_t count) {
+  constexpr int64_t lanes = lane_count<D>;
+  const int64_t last = count - lanes;
+  if constexpr (lanes > 1) {
+    if (step == 1 && last < 0) return add_to_cells(hn::Half<D>(), to, step, from, count);
+    if (step == 1) {
+      const auto end = hn::LoadU(d, to + last) + hn::LoadU(d, from + last);
+      for (int64_t i = 0; i < last; i += lanes) hn::StoreU(hn::LoadU(d, to + i) + hn::LoadU(d, from + i), d, to + i);
+      return hn::StoreU(end, d, to + last);
+    }
+  }
+  for (int64_t i = 0; i < count; ++i) to[i * step] += from[i];
+}
+
+// Channels are innermost, so that a segment's branches serve many copies.
 template <class Move>
 HWY_INLINE void for_each_segment(const WindowTile& tile, int64_t channels, int64_t row_stride, const Move& move) {
   constexpr int64_t together = 8;
@@ -68,17 +73,36 @@ template <class T>
 void gather(const WindowTile& tile, int64_t channels, const T* planes, T* matrix, int64_t row_stride) {
   for_each_segment(tile, channels, row_stride,
                    [=, step = tile.step](int64_t cell, int64_t entry, int64_t count)
-                       HWY_ATTR { copy_cells(planes + cell, step, matrix + entry, count); });
+                       HWY_ATTR { copy_cells(hn::ScalableTag<T>(), planes + cell, step, matrix + entry, count); });
 }
 
 template <class T>
 void scatter(const WindowTile& tile, int64_t channels, T* planes, const T* matrix, int64_t row_stride) {
   for_each_segment(tile, channels, row_stride,
                    [=, step = tile.step](int64_t cell, int64_t entry, int64_t count)
-                       HWY_ATTR { add_to_cells(planes + cell, step, matrix + entry, count); });
+                       HWY_ATTR { add_to_cells(hn::ScalableTag<T>(), planes + cell, step, matrix + entry, count); });
 }
 
-template <class T> constexpr ColumnLoops<T> loops{gather<T>, scatter<T>};
+template <class T>
+void largest_rows(int64_t rows, int64_t columns, const T* matrix, int64_t row_stride, T* largest, T* which) {
+  const hn::ScalableTag<T> d;
+  for (int64_t j = 0; j < columns; j += lane_count<decltype(d)>) {
+    auto row = hn::Set(d, static_cast<T>(rows - 1)), best = hn::LoadU(d, matrix + (rows - 1) * row_stride + j),
+         best_row = row;
+    // Going backwards, the first of equal elements comes last.
+    for (int64_t i = rows - 2; i >= 0; --i) {
+      row -= hn::Set(d, T{1});
+      const auto x = hn::LoadU(d, matrix + i * row_stride + j);
+      const auto wins = hn::Or(x >= best, hn::IsNaN(x));
+      best = hn::IfThenElse(wins, x, best);
+      best_row = hn::IfThenElse(wins, row, best_row);
+    }
+    hn::StoreU(best, d, largest + j);
+    hn::StoreU(best_row, d, which + j);
+  }
+}
+
+template <class T> constexpr ColumnLoops<T> loops{gather<T>, scatter<T>, largest_rows<T>};
 
 const ColumnLoops<float>* float_column_loops() { return &loops<float>; }
 const ColumnLoops<double>* double_column_loops() { return &loops<double>; }

@@ -1,4 +1,4 @@
-// Convolution as matrix products on tiles of windows, each laid out as columns in a buffer that stays in the cache.
+// Convolution as matrix products on tiles of windows. A tile's matrix has a row for each tap of each channel.
 
 #include "kernels/convolution.hpp"
 
@@ -8,6 +8,7 @@
 #include "core/visit_dtype.hpp"
 #include "kernels/cpu/columns.hpp"
 #include "kernels/cpu/gemm.hpp"
+#include "kernels/cpu/indirect_gemm.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ndtape::detail::cpu {
@@ -15,152 +16,246 @@ namespace {
 
 using std::int64_t;
 
-/// The matrix of one tile of windows at a time.
-template <class T> class Columns {
- public:
-  /// The windows in a tile: whole register tiles, of which the buffer holds as many as fit in 256 KiB.
-  static int64_t width_for(const ConvolutionSizes& s) {
-    constexpr int64_t unit = 256 / sizeof(T), line = 64 / sizeof(T);
-    const int64_t count = std::max<int64_t>(s.windows.count(), 1);
-    const int64_t most = std::clamp<int64_t>(1024 / std::max<int64_t>(s.terms, 1), 2, 32) * unit;
-    return count <= most + most / 2 ? (count + line - 1) / line * line : most;
-  }
-  static int64_t tiles_for(const ConvolutionSizes& s) { return (s.windows.count() + width_for(s) - 1) / width_for(s); }
+constexpr int64_t tile_bytes = 192 << 10;
 
-  explicit Columns(const ConvolutionSizes& s)
-      : s_(s),
-        width_(width_for(s)),
-        // An odd number of cache lines from row to row spreads a column over the cache's sets.
-        stride_((width_ / (64 / sizeof(T)) | 1) * (64 / sizeof(T))),
-        direct_(s.windows.are_cells()),
-        buffer_({direct_ ? 0 : s.terms, stride_}) {}
+/// The windows in a tile of so many rows, with `extra` more columns: whole register tiles, evenly shared.
+template <class T> int64_t tile_width(int64_t windows, int64_t rows, int64_t extra) {
+  constexpr int64_t unit = 256 / sizeof(T);
+  const int64_t room = tile_bytes / static_cast<int64_t>(sizeof(T)) / std::max<int64_t>(rows, 1) - extra;
+  const int64_t most = std::clamp(room, 3 * unit, 32 * unit), tiles = std::max<int64_t>((windows + most / 2) / most, 1);
+  return std::max<int64_t>(tiles == 1 ? windows : ((windows + tiles - 1) / tiles + unit - 1) / unit * unit, 1);
+}
+
+/// Taps that differ only along the first spatial axis see the same cells, some windows apart. So they share one row
+/// of the buffer, which for a 3 by 3 kernel saves two thirds of the copying.
+template <class T> struct Unfolding {
+  Unfolding(const ConvolutionSizes& s, const WindowParams& p) : copied(s.windows), offsets(s.terms) {
+    const int64_t stride = p.stride[0], dilation = p.dilation[0], taps = s.kernel[2], count = s.windows.count();
+    const int64_t per_step = element_count(sub_shape(s.grid, 3, s.grid.rank()));
+    const int64_t inner_taps = element_count(sub_shape(s.kernel, 3, s.kernel.rank()));
+    int64_t kept = stride == 1 || dilation == 1 ? std::min(stride, taps) : taps;
+    const auto shift = [&](int64_t tap) { return tap / kept * dilation; };
+    width = tile_width<T>(count, s.inputs * kept * inner_taps, 0);
+    // Sharing must save more than the longer rows cost.
+    if (kept < taps && shift(taps - 1) > (taps - kept) * width / kept / std::max<int64_t>(per_step, 1)) kept = taps;
+    halo = kept == taps ? 0 : shift(taps - 1) * per_step;
+    width = tile_width<T>(count, s.inputs * kept * inner_taps, halo);
+    tiles = (count + width - 1) / width;
+    row_stride = row_stride_for<T>(width + halo + 64 / static_cast<int64_t>(sizeof(T)));
+    Shape grid = s.grid, kernel = s.kernel;
+    grid[2] += kept == taps ? 0 : shift(taps - 1);
+    kernel[2] = kept;
+    copied = Windows(p, s.plane, grid, kernel);
+    for (int64_t term = 0; term < s.terms; ++term) {
+      const int64_t channel = term / s.windows.taps(), tap = term / inner_taps % taps;
+      offsets[term] =
+          ((channel * kept + tap % kept) * inner_taps + term % inner_taps) * row_stride + shift(tap) * per_step;
+    }
+  }
+
+  Windows copied;
+  PoolVector<int64_t> offsets;
+  int64_t width, halo, tiles, row_stride;
+};
+
+/// One task's buffer.
+template <class T> class Unfolded {
+ public:
+  Unfolded(const ConvolutionSizes& s, const Unfolding<T>& how)
+      : s_(s), how_(how), buffer_({s.inputs * how.copied.taps(), how.row_stride}) {}
 
   void choose(int64_t tile) {
-    if (tile_ && tile_->begin == tile * width_) return;
-    tile_.emplace(s_.windows, tile * width_, std::min(width_, s_.windows.count() - tile * width_));
-    zeroed_ = false;
-  }
-  int64_t begin() const { return tile_->begin; }
-  int64_t count() const { return tile_->count; }
-
-  Matrix<T> gathered(const T* planes) {
-    if (direct_) return {planes + begin(), s_.windows.cells(), 1};
+    begin = tile * how_.width;
+    count = std::min(how_.width, s_.windows.count() - begin);
+    tile_.emplace(how_.copied, begin, count + how_.halo);
     // The padding lies in the same entries for every example.
-    if (!std::exchange(zeroed_, true)) std::fill(buffer_.begin(), buffer_.end(), T{0});
-    column_loops<T>().gather(*tile_, s_.inputs, planes, buffer_.begin(), stride_);
-    return {buffer_.begin(), stride_, 1};
+    std::fill(buffer_.begin(), buffer_.end(), T{0});
+  }
+  Rows<T> rows(const T* planes) const {
+    column_loops<T>().gather(*tile_, s_.inputs, planes, buffer_.begin(), how_.row_stride);
+    return {buffer_.begin(), how_.offsets.data()};
   }
 
-  /// Adds the matrix a · b to the cells that it stands for.
-  void scatter(const Matrix<T>& a, const Matrix<T>& b, T* planes, bool threaded) {
-    T* const to = direct_ ? planes + begin() : buffer_.begin();
-    run_product<T>({s_.terms, count(), s_.outputs, a, b, to, direct_ ? s_.windows.cells() : stride_, false}, threaded);
-    if (!direct_) column_loops<T>().scatter(*tile_, s_.inputs, planes, to, stride_);
-  }
+  int64_t begin = 0, count = 0;
 
  private:
   const ConvolutionSizes& s_;
-  int64_t width_, stride_;
-  bool direct_, zeroed_ = false;
+  const Unfolding<T>& how_;
   Buffer<T> buffer_;
   std::optional<WindowTile> tile_;
 };
 
-/// How many tasks to cut `items` into. One means that the products are left to split themselves.
-int tasks_for(const ConvolutionSizes& s, int64_t items) {
+PoolVector<int64_t> multiples(int64_t count, int64_t step) {
+  PoolVector<int64_t> offsets(count);
+  for (int64_t i = 0; i < count; ++i) offsets[i] = i * step;
+  return offsets;
+}
+
+int tasks_for(const ConvolutionSizes& s) {
   const double work = static_cast<double>(s.parts() * s.terms) * static_cast<double>(s.windows.count()) *
                       static_cast<double>(s.outputs + 16);
-  const int tasks = task_count(static_cast<int64_t>(std::min(work, 1e18)), 1 << 19);
-  return items < int64_t{4} * tasks && items % tasks != 0 ? 1 : tasks;
+  return task_count(static_cast<int64_t>(std::min(work, 1e18)), 1 << 19);
 }
 
-/// Calls `work(task, begin, end, threaded)` for each task's items.
-template <class Work> void in_tasks(int tasks, int64_t items, const Work& work) {
-  if (tasks == 1) return work(0, int64_t{0}, items, true);
-  run_tasks(tasks,
-            [&](int task) { work(task, part_begin(items, tasks, task), part_begin(items, tasks, task + 1), false); });
-}
+/// Gives each task its share of the parts or, where those are few, of the tiles or else of some rows.
+struct Share {
+  Share(int tasks, int task, int64_t parts, int64_t tiles, int64_t rows) : ends{parts, tiles, rows} {
+    const auto is_even = [&](int64_t count) { return count % tasks == 0 || count >= int64_t{6} * tasks; };
+    const int cut = is_even(parts) ? 0 : is_even(tiles) ? 1 : 2;
+    begins[cut] = part_begin(ends[cut], tasks, task);
+    ends[cut] = part_begin(ends[cut], tasks, task + 1);
+  }
+  std::array<int64_t, 3> begins{}, ends;
+};
 
-template <class T> void convolve(const KernelCall& call) {
-  const ConvolutionSizes s(call, call.input(0).shape, call.input(1).shape, call.output().shape);
-  const Dense<T> x(call, 0), weight(call, 1);
-  const std::optional<Dense<T>> bias = call.num_inputs() == 3 ? std::optional(Dense<T>(call, 2)) : std::nullopt;
-  const int64_t tiles = Columns<T>::tiles_for(s), windows = s.windows.count();
-  const auto run = [&](Columns<T>& columns, int64_t tile, int64_t part, bool threaded) {
-    columns.choose(tile);
-    T* const y = call.output().data<T>() + s.output_of(part) + columns.begin();
-    for (int64_t out = 0; bias && out < s.outputs; ++out)
-      std::fill_n(y + out * windows, columns.count(), (*bias)[part % s.groups * s.outputs + out]);
-    run_product<T>({s.outputs,
-                    columns.count(),
-                    s.terms,
-                    {weight.begin() + s.weights_of(part), s.terms, 1},
-                    columns.gathered(x.begin() + s.input_of(part)),
-                    y,
-                    windows,
-                    bias.has_value()},
-                   threaded);
-  };
-  in_tasks(tasks_for(s, tiles * s.parts()), tiles * s.parts(), [&](int, int64_t begin, int64_t end, bool threaded) {
-    // Tasks get whole examples where they can, so that a short last tile unbalances nothing.
-    Columns<T> columns(s);
-    for (int64_t tile = 0; tile < tiles; ++tile) {
-      for (int64_t part = (begin - tile + tiles - 1) / tiles; part * tiles + tile < end; ++part)
-        run(columns, tile, part, threaded);
-    }
-  });
-}
+template <class Work> void in_tasks(int tasks, const Work& work) { tasks == 1 ? work(0) : run_tasks(tasks, work); }
 
-template <class T> void convolve_transposed(const KernelCall& call) {
-  const ConvolutionSizes s(call, call.output().shape, call.input(1).shape, call.input(0).shape);
-  const Dense<T> y(call, 0), weight(call, 1);
-  T* const x = call.output().data<T>();
-  in_tasks(tasks_for(s, s.parts()), s.parts(), [&](int, int64_t begin, int64_t end, bool threaded) {
-    Columns<T> columns(s);
-    const int64_t tiles = Columns<T>::tiles_for(s);
-    for (int64_t part = begin; part < end; ++part) {
-      if (!s.windows.are_cells()) std::fill(x + s.input_of(part), x + s.input_of(part + 1), T{0});
-      for (int64_t tile = 0; tile < tiles; ++tile) {
-        columns.choose(tile);
-        columns.scatter({weight.begin() + s.weights_of(part), 1, s.terms},
-                        {y.begin() + s.output_of(part) + columns.begin(), s.windows.count(), 1}, x + s.input_of(part),
-                        threaded);
+template <class T>
+void convolve_into(const ConvolutionSizes& s, const WindowParams& p, const T* x, const T* weight, const T* bias, T* y) {
+  const int64_t windows = s.windows.count();
+  const Buffer<T> starts({s.groups * s.outputs});
+  bias != nullptr ? std::copy_n(bias, s.groups * s.outputs, starts.begin())
+                  : std::fill_n(starts.begin(), s.groups * s.outputs, T{0});
+  if (s.terms == 0) {
+    for (int64_t i = 0; i < s.parts() * s.outputs; ++i)
+      std::fill_n(y + i * windows, windows, starts[i % (s.groups * s.outputs)]);
+    return;
+  }
+  const Unfolding<T> how(s, p);
+  const PoolVector<int64_t> weight_rows = multiples(s.outputs, s.terms);
+  const int tasks = tasks_for(s);
+  in_tasks(tasks, [&](int task) {
+    const auto [begins, ends] = Share(tasks, task, s.parts(), how.tiles, s.outputs);
+    Unfolded<T> unfolded(s, how);
+    for (int64_t tile = begins[1], out = begins[2]; tile < ends[1]; ++tile) {
+      unfolded.choose(tile);
+      for (int64_t part = begins[0]; part < ends[0]; ++part) {
+        indirect_loops<T>().multiply({ends[2] - out,
+                                      unfolded.count,
+                                      s.terms,
+                                      {weight + s.weights_of(part), weight_rows.data() + out},
+                                      unfolded.rows(x + s.input_of(part)),
+                                      y + s.output_of(part) + out * windows + unfolded.begin,
+                                      windows,
+                                      starts.begin() + part % s.groups * s.outputs + out});
       }
     }
   });
 }
 
-/// It computes each group's weights transposed, so that the large operand is read where it lies.
-template <class T> void convolve_weights(const KernelCall& call) {
-  const ConvolutionSizes s(call, call.input(0).shape, call.output().shape, call.input(1).shape);
-  const Dense<T> x(call, 0), y(call, 1);
-  const int tasks = tasks_for(s, s.parts());
-  const int64_t size = call.output().size;
-  const Buffer<T> sums({tasks, size});
-  in_tasks(tasks, s.parts(), [&](int task, int64_t begin, int64_t end, bool threaded) {
-    T* const own = std::fill_n(sums.begin() + task * size, size, T{0}) - size;
-    Columns<T> columns(s);
-    for (int64_t tile = 0; tile < Columns<T>::tiles_for(s); ++tile) {
-      columns.choose(tile);
+template <class T> void convolve(const KernelCall& call) {
+  const ConvolutionSizes s(params<ConvolveParams>(call), call.input(0).shape, call.input(1).shape, call.output().shape);
+  const std::optional<Dense<T>> bias = call.num_inputs() == 3 ? std::optional(Dense<T>(call, 2)) : std::nullopt;
+  convolve_into(s, params<ConvolveParams>(call), Dense<T>(call, 0).begin(), Dense<T>(call, 1).begin(),
+                bias ? bias->begin() : nullptr, call.output().data<T>());
+}
+
+/// Copies an array that is given by the strides of each axis on both sides.
+template <class T>
+void copy_strided(const Shape& shape, T* to, const Strides& to_strides, const T* from, const Strides& from_strides) {
+  const auto view = [&](const T* data, const Strides& strides) {
+    return RawArray{{shape, strides}, const_cast<T*>(data), element_count(shape), dtype_of<T>, false};
+  };
+  copy_elements(view(to, to_strides), view(from, from_strides));
+}
+
+/// Without strides it is a convolution too, with the kernel reversed and the channels exchanged.
+template <class T>
+void convolve_reversed(const KernelCall& call, const ConvolutionSizes& s, const T* y, const T* weight) {
+  ConvolveParams p = params<ConvolveParams>(call);
+  for (int axis = 0; axis < p.before.rank(); ++axis)
+    p.before[axis] = (s.kernel[axis + 2] - 1) * p.dilation[axis] - p.before[axis];
+  Shape kernel = s.kernel;
+  kernel[0] = s.groups * s.inputs;
+  kernel[1] = s.outputs;
+  const Buffer<T> reversed(kernel);
+  const int64_t taps = s.windows.taps(), each = s.outputs * s.terms;
+  for (int64_t row = 0; row < s.groups * s.outputs; ++row) {
+    T* const to = reversed.begin() + row / s.outputs * each + row % s.outputs * taps;
+    for (int64_t in = 0; in < s.inputs; ++in) {
+      const T* const from = weight + row * s.terms + in * taps;
+      std::reverse_copy(from, from + taps, to + in * s.outputs * taps);
+    }
+  }
+  convolve_into<T>({p, s.grid, kernel, s.plane}, p, y, reversed.begin(), nullptr, call.output().data<T>());
+}
+
+template <class T> void convolve_transposed(const KernelCall& call) {
+  const auto& p = params<ConvolveParams>(call);
+  const ConvolutionSizes s(p, call.output().shape, call.input(1).shape, call.input(0).shape);
+  const Dense<T> y(call, 0), weight(call, 1);
+  const int64_t windows = s.windows.count(), width = tile_width<T>(windows, s.terms, 0),
+                stride = row_stride_for<T>(width);
+  // With few input channels that would leave the register tiles mostly empty.
+  if (std::ranges::count(p.stride, 1) == p.stride.rank() && s.inputs >= std::min<int64_t>(s.outputs, 4))
+    return convolve_reversed(call, s, y.begin(), weight.begin());
+  const int tasks = s.parts() % tasks_for(s) == 0 || s.parts() >= int64_t{4} * tasks_for(s) ? tasks_for(s) : 1;
+  in_tasks(tasks, [&](int task) {
+    const int64_t begin = part_begin(s.parts(), tasks, task), end = part_begin(s.parts(), tasks, task + 1);
+    T* const x = call.output().data<T>();
+    std::fill(x + s.input_of(begin), x + s.input_of(end), T{0});
+    const Buffer<T> matrix({s.terms, stride});
+    for (int64_t first = 0; first < windows; first += width) {
+      const WindowTile tile(s.windows, first, std::min(width, windows - first));
       for (int64_t part = begin; part < end; ++part) {
         run_product<T>({s.terms,
+                        tile.count,
                         s.outputs,
-                        columns.count(),
-                        columns.gathered(x.begin() + s.input_of(part)),
-                        {y.begin() + s.output_of(part) + columns.begin(), 1, s.windows.count()},
-                        own + s.weights_of(part),
-                        s.outputs,
-                        true},
-                       threaded);
+                        {weight.begin() + s.weights_of(part), 1, s.terms},
+                        {y.begin() + s.output_of(part) + first, windows, 1},
+                        matrix.begin(),
+                        stride,
+                        false},
+                       tasks == 1);
+        column_loops<T>().scatter(tile, s.inputs, x + s.input_of(part), matrix.begin(), stride);
+      }
+    }
+  });
+}
+
+/// It computes each group's weights transposed, so that the unfolded input is read where it lies.
+template <class T> void convolve_weights(const KernelCall& call) {
+  const auto& p = params<ConvolveParams>(call);
+  const ConvolutionSizes s(p, call.input(0).shape, call.output().shape, call.input(1).shape);
+  const Dense<T> x(call, 0), y(call, 1);
+  const Unfolding<T> how(s, p);
+  const int tasks = tasks_for(s);
+  const int64_t size = call.output().size, windows = s.windows.count(), stride = row_stride_for<T>(s.outputs);
+  const PoolVector<int64_t> turned_rows = multiples(how.width, stride);
+  const Buffer<T> sums({tasks, size});
+  in_tasks(tasks, [&](int task) {
+    const auto [begins, ends] = Share(tasks, task, s.parts(), how.tiles, s.terms);
+    T* const own = std::fill_n(sums.begin() + task * size, size, T{0}) - size;
+    Unfolded<T> unfolded(s, how);
+    const Buffer<T> turned({s.outputs < 4 ? 0 : how.width, stride});
+    std::fill(turned.begin(), turned.end(), T{0});
+    for (int64_t tile = begins[1], term = begins[2]; tile < ends[1]; ++tile) {
+      unfolded.choose(tile);
+      for (int64_t part = begins[0]; part < ends[0]; ++part) {
+        const Rows<T> a{unfolded.rows(x.begin() + s.input_of(part)).data, how.offsets.data() + term};
+        const T* const g = y.begin() + s.output_of(part) + unfolded.begin;
+        T* const c = own + s.weights_of(part) + term * s.outputs;
+        for (int64_t out = 0; s.outputs < 4 && out < s.outputs; ++out)
+          indirect_loops<T>().add_dots(ends[2] - term, unfolded.count, a, g + out * windows, c + out, s.outputs);
+        if (s.outputs < 4) continue;
+        copy_strided<T>({unfolded.count, s.outputs}, turned.begin(), {stride, 1}, g, {1, windows});
+        indirect_loops<T>().multiply({ends[2] - term,
+                                      s.outputs,
+                                      unfolded.count,
+                                      a,
+                                      {turned.begin(), turned_rows.data()},
+                                      c,
+                                      s.outputs,
+                                      nullptr});
       }
     }
   });
   for (int task = 1; task < tasks; ++task) {
     for (int64_t i = 0; i < size; ++i) sums[i] += sums[task * size + i];
   }
-  const Shape shape{s.groups, s.outputs, s.terms};
-  const RawArray to{{shape, contiguous_strides(shape)}, call.output().data<T>(), size, dtype_of<T>, true};
-  copy_elements(to, {{shape, {s.outputs * s.terms, 1, s.outputs}}, sums.begin(), size, dtype_of<T>, false});
+  const int64_t each = s.outputs * s.terms;
+  copy_strided<T>({s.groups, s.outputs, s.terms}, call.output().data<T>(), {each, s.terms, 1}, sums.begin(),
+                  {each, 1, s.outputs});
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ template <class T> void convolve(const KernelCall& call, Side result, Side first
   shapes[result] = call.output().shape;
   shapes[first] = call.input(0).shape;
   shapes[second] = call.input(1).shape;
-  const ConvolutionSizes s(call, shapes[input_side], shapes[weight_side], shapes[output_side]);
+  const ConvolutionSizes s(params<ConvolveParams>(call), shapes[input_side], shapes[weight_side], shapes[output_side]);
   const Dense<T> a(call, 0), b(call, 1);
   std::vector<Wide<T>> sums(call.output().size);
   for (int64_t window = 0; window < s.windows.count(); ++window) {

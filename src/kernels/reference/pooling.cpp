@@ -39,15 +39,14 @@ template <class T> void window_max(const KernelCall& call) {
     int64_t* const positions = call.output(1).data<int64_t>() + first;
     std::fill_n(largest, tile.count, Limits::has_infinity ? static_cast<T>(-Limits::infinity()) : Limits::lowest());
     std::fill_n(positions, tile.count, -1);
-    // Going backwards, the first of equal elements comes last. Nothing here branches on the data.
+    // Going backwards, the first of equal elements comes last.
     for (int64_t tap = tile.taps - 1; tap >= 0; --tap) {
       for (const auto [window, cell, count] : tile.segments(tap)) {
         for (int64_t i = 0; i < count; ++i) {
-          const T candidate = cells[cell + i * step], best = largest[window + i];
-          const int64_t wins = -static_cast<int64_t>(candidate >= best || is_nan(candidate));
-          const T pair[] = {best, candidate};
-          largest[window + i] = pair[wins & 1];
-          positions[window + i] ^= (positions[window + i] ^ (cell + i * step)) & wins;
+          const T candidate = cells[cell + i * step];
+          if (candidate < largest[window + i] || (is_nan(largest[window + i]) && !is_nan(candidate))) continue;
+          largest[window + i] = candidate;
+          positions[window + i] = cell + i * step;
         }
       }
     }
