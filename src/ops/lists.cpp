@@ -103,7 +103,10 @@ NDArray element_of(const ArrayList& list, std::int64_t index, const ReadsList::P
     if (!p.shape || !is_concrete(*p.shape)) refuse("element {} of the list is not set", index);
     return zeros(*p.shape, p.dtype);
   }
-  if (x.dtype() != p.dtype || !shapes_agree(x.shape(), p.element_shape()))
+  // The gradient checker runs a graph on wider floats than it was built for.
+  const bool is_widened =
+      is_inexact(p.dtype) && kind_of(x.dtype()) == kind_of(p.dtype) && item_size(x.dtype()) > item_size(p.dtype);
+  if ((x.dtype() != p.dtype && !is_widened) || !shapes_agree(x.shape(), p.element_shape()))
     refuse("element {} of the list is {} {}, not {} {}", index, x.dtype(), x.shape(), p.dtype, p.element_shape());
   return x;
 }
