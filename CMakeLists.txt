@@ -52,7 +52,7 @@ set_source_files_properties(src/runtime/runtime_info.cpp PROPERTIES
 ndtape_enable_warnings(ndtape)
 
 include(cmake/install.cmake)
-if(NDTAPE_BUILD_CLI)
+if(NDTAPE_BUILD_CLI OR (PROJECT_IS_TOP_LEVEL AND BUILD_TESTING))
   add_subdirectory(src/cli)
 endif()
 

@@ -23,10 +23,10 @@ int main(int argc, char** argv) try {
                              nn::Dropout(0.1),
                              nn::Linear(128, idx::classes)};
 
-  images::check(model, model.parameters(), training);
-  images::train(model, nd::optim::AdamW(model.parameters(), {.learning_rate = 2e-3}), training, 2);
+  images::check(model, model.parameters(), training, 2);
+  images::train(model, nd::optim::AdamW(model.parameters(), {.learning_rate = 2e-3}), training, 64, 2);
   model.eval();
-  fmt::print("test accuracy {:.2f}%\n", images::accuracy(model, test));
+  fmt::print("test accuracy {:.2f}%\n", images::accuracy(model, test, 250));
 } catch (const std::exception& error) {
   fmt::print(stderr, "fashion_cnn: {}\n", error.what());
   return 1;

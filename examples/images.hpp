@@ -23,8 +23,9 @@ inline idx::Examples load(const char* folder, const char* split) {
 
 /// Checks the gradients of a classifier's parameters on a few images.
 template <class Model>
-void check(const Model& model, const std::vector<nd::NDArray>& parameters, const idx::Examples& data) {
-  const nd::Range few = nd::range(0, 2);
+void check(const Model& model, const std::vector<nd::NDArray>& parameters, const idx::Examples& data,
+           std::int64_t count) {
+  const nd::Range few = nd::range(0, count);
   const auto loss = [&] { return nd::loss::cross_entropy(model(data.images(few)), data.labels(few)); };
   const nd::GradCheck report = nd::check_gradients(loss, {}, {.parameters = parameters, .replay = true});
   fmt::print("{}\n", report);
@@ -32,8 +33,9 @@ void check(const Model& model, const std::vector<nd::NDArray>& parameters, const
 }
 
 template <class Model>
-void train(const Model& model, nd::optim::Optimizer&& optimizer, const idx::Examples& data, int epochs) {
-  nd::nn::Batches batches({data.images, data.labels}, {.size = 64});
+void train(const Model& model, nd::optim::Optimizer&& optimizer, const idx::Examples& data, std::int64_t batch_size,
+           int epochs) {
+  nd::nn::Batches batches({data.images, data.labels}, {.size = batch_size, .drop_last = true});
   optimizer.set_schedule(nd::optim::cosine_decay(epochs * batches.size()));
   for (int epoch = 1; epoch <= epochs; ++epoch) {
     ProgressBar bar(fmt::format("epoch {}/{}", epoch, epochs), batches.size());
@@ -49,12 +51,11 @@ void train(const Model& model, nd::optim::Optimizer&& optimizer, const idx::Exam
 }
 
 /// As a percentage.
-template <class Model> double accuracy(const Model& model, const idx::Examples& data) {
+template <class Model> double accuracy(const Model& model, const idx::Examples& data, std::int64_t batch_size) {
+  nd::nn::Batches batches({data.images, data.labels}, {.size = batch_size, .shuffle = false, .drop_last = true});
   nd::NDArray right = nd::scalar(0.0);
-  for (const std::vector<nd::NDArray>& batch :
-       nd::nn::Batches({data.images, data.labels}, {.size = 250, .shuffle = false}))
-    right += nd::sum(nd::argmax(model(batch[0]), 1) == batch[1]);
-  return (100 * right / data.labels.size()).item<double>();
+  for (const std::vector<nd::NDArray>& batch : batches) right += nd::mean(nd::argmax(model(batch[0]), 1) == batch[1]);
+  return (100 * right / batches.size()).item<double>();
 }
 
 }  // namespace images

@@ -8,8 +8,8 @@ library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libeige
   libzip-dev libprotozero-dev libcli11-dev)
 example_packages=("${library_packages[@]}" zlib1g-dev)
 dataset_packages=(dataset-fashion-mnist)
-test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev python3 python3-numpy xz-utils)
-lint_packages=("${test_packages[@]}" libbenchmark-dev clang-format-16 clang-tidy-16 python3-venv
+test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev python3 python3-numpy xz-utils libonnx-testdata)
+lint_packages=("${test_packages[@]}" libbenchmark-dev libxtensor-dev clang-format-16 clang-tidy-16 python3-venv
   shellcheck)
 # mypy needs NumPy for its types.
 lint_python_packages=(ruff==0.17.8 mypy==2.5.0 numpy==2.4.6)

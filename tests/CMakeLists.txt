@@ -39,6 +39,9 @@ find_program(NDTAPE_NUMPY_PYTHON python3 VALIDATOR ndtape_has_numpy DOC "A Pytho
 set_property(SOURCE io/numpy_test.cpp PROPERTY COMPILE_DEFINITIONS NDTAPE_NUMPY_PYTHON="${NDTAPE_NUMPY_PYTHON}"
              NDTAPE_NUMPY_READER="${CMAKE_CURRENT_SOURCE_DIR}/io/read_with_numpy.py")
 
+add_dependencies(cli_test ndtape_cli)
+target_compile_definitions(cli_test PRIVATE NDTAPE_PROGRAM="$<TARGET_FILE:ndtape_cli>")
+
 find_package(ZLIB REQUIRED)
 target_include_directories(examples_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(examples_test PRIVATE ZLIB::ZLIB)

@@ -9,6 +9,7 @@
 #include "dispatch/running.hpp"
 #include "kernels/dense.hpp"
 #include "ndtape/core/workspace.hpp"
+#include "ndtape/dispatch/door.hpp"
 #include "runtime/storage_ids.hpp"
 #include "runtime/substitution.hpp"
 

@@ -186,7 +186,7 @@ std::vector<NDArray> run_several(const OpDef& op, Operands operands, const void*
     }
     run_kernel(promoted.kernel(), {op, inputs, outputs, params});
   }
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
+  for (std::size_t i = 0; i < outputs.size() && promoted.common() != promoted.computed(); ++i) {
     const DType dtype = op.result(promoted.common(), params, static_cast<int>(i));
     if (outputs[i].dtype() != dtype) outputs[i] = outputs[i].astype(dtype);
   }

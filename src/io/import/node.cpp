@@ -110,7 +110,11 @@ class DeferredNode {
     outputs.resize(results.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       require_defined(unnamed, outputs[i], "an output");
-      if (outputs[i].dtype() != results[i].dtype || !shapes_agree(outputs[i].shape(), results[i].shape))
+      // The checker runs a model in float64.
+      const DType dtype = outputs[i].dtype(), promised = results[i].dtype;
+      const bool widened =
+          is_inexact(promised) && kind_of(dtype) == kind_of(promised) && item_size(dtype) > item_size(promised);
+      if ((dtype != promised && !widened) || !shapes_agree(outputs[i].shape(), results[i].shape))
         refuse("it gave {} {}, not {} {}", outputs[i].dtype(), outputs[i].shape(), results[i].dtype, results[i].shape);
     }
     return outputs;

@@ -1,0 +1,89 @@
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "ndtape/ndtape.hpp"
+#include "support/arrays.hpp"
+#include "support/temporary_folder.hpp"
+
+namespace ndtape::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+class CommandLine : public ::testing::Test {
+ protected:
+  CommandLine() {
+    Graph graph;
+    const Variable x = graph.placeholder("x", {-1}, DType::float64);
+    graph.mark_output(graph.name("y", graph.name("square", x * x) * graph.variable("w", array({3.0}))).name());
+    graph.name("cut", x * stop_gradient(x));
+    graph.save(model);
+    save_npy(folder / "my x.npy", array({1.0, 2.0}));
+  }
+
+  /// The exit status. What it printed is left in `out` and `errors`.
+  int run(std::vector<std::string> arguments) {
+    std::string program = NDTAPE_PROGRAM;
+    std::vector<char*> words{program.data()};
+    for (std::string& word : arguments) words.push_back(word.data());
+    words.push_back(nullptr);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    for (const int stream : {1, 2})
+      posix_spawn_file_actions_addopen(&actions, stream, (folder / std::to_string(stream)).c_str(),
+                                       O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    pid_t child = 0;
+    int status = -1;
+    if (posix_spawn(&child, words[0], &actions, nullptr, words.data(), environ) == 0) waitpid(child, &status, 0);
+    posix_spawn_file_actions_destroy(&actions);
+    out = folder.read("1");
+    errors = folder.read("2");
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  const TemporaryFolder folder;
+  const std::string model = folder / "model.ndtape", input = "x=" + (folder / "my x.npy").string(),
+                    saved = folder / "out.npz";
+  std::string out, errors;
+};
+
+TEST_F(CommandLine, RunsAndDifferentiatesByName) {
+  ASSERT_EQ(run({"run", model, "--input", input}), 0) << errors;
+  EXPECT_THAT(out, HasSubstr("\"y\"  float64 [2]\n[ 3. 12.]"));
+  ASSERT_EQ(run({"run", model, "--input", input, "--output", "square", "--save", saved}), 0) << errors;
+  EXPECT_THAT(load_npz(saved).at("square"), Are({1, 4}));
+  ASSERT_EQ(run({"grad", model, "--input", input, "--of", "y", "--save", saved}), 0) << errors;
+  EXPECT_THAT(load_npz(saved).at("x"), Are({6, 12}));
+  EXPECT_THAT(load_npz(saved).at("w"), Are({5}));
+}
+
+TEST_F(CommandLine, TellsSuccessRefusalUsageAndAFailedCheckByItsStatus) {
+  EXPECT_EQ(run({"check", model, "--input", input}), 0) << errors;
+  EXPECT_EQ(run({"run", model}), 1);
+  EXPECT_THAT(errors, HasSubstr("\"x\" needs a feed"));
+  EXPECT_EQ(run({"run", folder.write("broken.onnx", "not a model")}), 1);
+  EXPECT_THAT(errors, HasSubstr("broken.onnx"));
+  EXPECT_EQ(run({"run", model, "--input", "x"}), 2);
+  EXPECT_EQ(run({}), 2);
+  EXPECT_EQ(run({"check", model, "--input", input, "--of", "cut"}), 3);
+  EXPECT_THAT(out, HasSubstr("stop_gradient"));
+}
+
+TEST_F(CommandLine, InspectsConvertsAndLists) {
+  ASSERT_EQ(run({"convert", folder / "my x.npy", folder / "x.safetensors"}), 0) << errors;
+  EXPECT_THAT(load_safetensors(folder / "x.safetensors").at("my x"), Are({1, 2}));
+  for (const auto& [words, shown] :
+       {std::pair<std::vector<std::string>, std::string>{{"inspect", model}, "input   \"x\"  float64 [-1]"},
+        {{"inspect", folder / "x.safetensors"}, "\"my x\"  float64 [2]"},
+        {{"ops"}, "\nmatmul\n"},
+        {{"--help"}, "grad"},
+        {{"--version"}, runtime_info().version}}) {
+    EXPECT_EQ(run(words), 0) << errors;
+    EXPECT_THAT(out, HasSubstr(shown));
+  }
+}
+
+}  // namespace
+}  // namespace ndtape::test
