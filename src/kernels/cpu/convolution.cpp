@@ -40,22 +40,21 @@ template <class T> struct Unfolding {
     if (kept < taps && shift(taps - 1) > (taps - kept) * width / kept / std::max<int64_t>(per_step, 1)) kept = taps;
     halo = kept == taps ? 0 : shift(taps - 1) * per_step;
     width = tile_width<T>(count, s.inputs * kept * inner_taps, halo);
-    tiles = (count + width - 1) / width;
     row_stride = row_stride_for<T>(width + halo + 64 / static_cast<int64_t>(sizeof(T)));
     Shape grid = s.grid, kernel = s.kernel;
     grid[2] += kept == taps ? 0 : shift(taps - 1);
     kernel[2] = kept;
     copied = Windows(p, s.plane, grid, kernel);
-    for (int64_t term = 0; term < s.terms; ++term) {
-      const int64_t channel = term / s.windows.taps(), tap = term / inner_taps % taps;
-      offsets[term] =
-          ((channel * kept + tap % kept) * inner_taps + term % inner_taps) * row_stride + shift(tap) * per_step;
+    for (int64_t term = 0, each = s.windows.taps(); term < s.terms; ++term) {
+      offsets[term] = term >= each ? offsets[term - each] + kept * inner_taps * row_stride
+                                   : (term / inner_taps % kept * inner_taps + term % inner_taps) * row_stride +
+                                         shift(term / inner_taps) * per_step;
     }
   }
 
   Windows copied;
   PoolVector<int64_t> offsets;
-  int64_t width, halo, tiles, row_stride;
+  int64_t width, halo, row_stride;
 };
 
 /// One task's buffer.
@@ -64,12 +63,26 @@ template <class T> class Unfolded {
   Unfolded(const ConvolutionSizes& s, const Unfolding<T>& how)
       : s_(s), how_(how), buffer_({s.inputs * how.copied.taps(), how.row_stride}) {}
 
-  void choose(int64_t tile) {
-    begin = tile * how_.width;
-    count = std::min(how_.width, s_.windows.count() - begin);
+  /// Moves to the first tile of a range of windows.
+  void choose(int64_t first, int64_t end) {
+    begin = first;
+    count = std::min(how_.width, end - first);
+    // The padding lies in the same entries for every example. Past the first tile, only those are cleared.
+    const bool is_first = !tile_;
     tile_.emplace(how_.copied, begin, count + how_.halo);
-    // The padding lies in the same entries for every example.
-    std::fill(buffer_.begin(), buffer_.end(), T{0});
+    if (is_first) return std::fill(buffer_.begin(), buffer_.end(), T{0});
+    for (int64_t tap = 0; tap < tile_->taps; ++tap) {
+      int64_t from = 0;
+      const auto clear_up_to = [&](int64_t end) {
+        for (int64_t row = tap; from < end && row < s_.inputs * tile_->taps; row += tile_->taps)
+          std::fill_n(buffer_.begin() + row * how_.row_stride + from, end - from, T{0});
+      };
+      for (const Segment& segment : tile_->segments(tap)) {
+        clear_up_to(segment.window);
+        from = segment.window + segment.count;
+      }
+      clear_up_to(tile_->count);
+    }
   }
   Rows<T> rows(const T* planes) const {
     column_loops<T>().gather(*tile_, s_.inputs, planes, buffer_.begin(), how_.row_stride);
@@ -97,13 +110,16 @@ int tasks_for(const ConvolutionSizes& s) {
   return task_count(static_cast<int64_t>(std::min(work, 1e18)), 1 << 19);
 }
 
-/// Gives each task its share of the parts or, where those are few, of the tiles or else of some rows.
+/// Gives each task its share of the parts or, where those are few, of the windows or else of some rows.
 struct Share {
-  Share(int tasks, int task, int64_t parts, int64_t tiles, int64_t rows) : ends{parts, tiles, rows} {
-    const auto is_even = [&](int64_t count) { return count % tasks == 0 || count >= int64_t{6} * tasks; };
-    const int cut = is_even(parts) ? 0 : is_even(tiles) ? 1 : 2;
-    begins[cut] = part_begin(ends[cut], tasks, task);
-    ends[cut] = part_begin(ends[cut], tasks, task + 1);
+  Share(int tasks, int task, int64_t parts, int64_t windows, int64_t rows) : ends{parts, windows, rows} {
+    constexpr int64_t unit = 16;
+    const int cut = parts % tasks == 0 || parts >= int64_t{6} * tasks ? 0 : windows >= 8 * unit * tasks ? 1 : 2;
+    const auto start = [&, size = ends[cut]](int index) {
+      return cut == 1 && index < tasks ? part_begin(size, tasks, index) / unit * unit : part_begin(size, tasks, index);
+    };
+    begins[cut] = start(task);
+    ends[cut] = start(task + 1);
   }
   std::array<int64_t, 3> begins{}, ends;
 };
@@ -125,10 +141,10 @@ void convolve_into(const ConvolutionSizes& s, const WindowParams& p, const T* x,
   const PoolVector<int64_t> weight_rows = multiples(s.outputs, s.terms);
   const int tasks = tasks_for(s);
   in_tasks(tasks, [&](int task) {
-    const auto [begins, ends] = Share(tasks, task, s.parts(), how.tiles, s.outputs);
+    const auto [begins, ends] = Share(tasks, task, s.parts(), windows, s.outputs);
     Unfolded<T> unfolded(s, how);
-    for (int64_t tile = begins[1], out = begins[2]; tile < ends[1]; ++tile) {
-      unfolded.choose(tile);
+    for (int64_t first = begins[1], out = begins[2]; first < ends[1]; first += how.width) {
+      unfolded.choose(first, ends[1]);
       for (int64_t part = begins[0]; part < ends[0]; ++part) {
         indirect_loops<T>().multiply({ends[2] - out,
                                       unfolded.count,
@@ -224,13 +240,13 @@ template <class T> void convolve_weights(const KernelCall& call) {
   const PoolVector<int64_t> turned_rows = multiples(how.width, stride);
   const Buffer<T> sums({tasks, size});
   in_tasks(tasks, [&](int task) {
-    const auto [begins, ends] = Share(tasks, task, s.parts(), how.tiles, s.terms);
+    const auto [begins, ends] = Share(tasks, task, s.parts(), windows, s.terms);
     T* const own = std::fill_n(sums.begin() + task * size, size, T{0}) - size;
     Unfolded<T> unfolded(s, how);
     const Buffer<T> turned({s.outputs < 4 ? 0 : how.width, stride});
     std::fill(turned.begin(), turned.end(), T{0});
-    for (int64_t tile = begins[1], term = begins[2]; tile < ends[1]; ++tile) {
-      unfolded.choose(tile);
+    for (int64_t first = begins[1], term = begins[2]; first < ends[1]; first += how.width) {
+      unfolded.choose(first, ends[1]);
       for (int64_t part = begins[0]; part < ends[0]; ++part) {
         const Rows<T> a{unfolded.rows(x.begin() + s.input_of(part)).data, how.offsets.data() + term};
         const T* const g = y.begin() + s.output_of(part) + unfolded.begin;

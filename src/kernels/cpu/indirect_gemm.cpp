@@ -20,6 +20,7 @@ template <class T> struct Indirect {
   using D = hn::ScalableTag<T>;
   using V = hn::Vec<D>;
   static constexpr int64_t lanes = lane_count<D>;
+  static constexpr int64_t most_depth = 320;
   static constexpr int most_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 
   /// Computes `Rows` rows of c, from `row` on, in as many steps of `Vectors` as `columns` has, for the terms in a
@@ -36,8 +37,9 @@ template <class T> struct Indirect {
       V sums[Rows * Vectors];
       HWY_UNROLL(24)
       for (V& sum : sums) sum = hn::Zero(d);
-      int64_t l = first;
-      do {
+      if (first >= last) __builtin_unreachable();
+      HWY_UNROLL(2)
+      for (int64_t l = first; l < last; ++l) {
         V terms[Vectors];
         HWY_UNROLL(8)
         for (int v = 0; v < Vectors; ++v) terms[v] = hn::LoadU(d, b + offsets[l] + v * lanes);
@@ -47,7 +49,7 @@ template <class T> struct Indirect {
           HWY_UNROLL(8)
           for (int v = 0; v < Vectors; ++v) sums[i * Vectors + v] = hn::MulAdd(factor, terms[v], sums[i * Vectors + v]);
         }
-      } while (++l < last);
+      }
 
       const T* const starts = first == 0 ? p.starts : nullptr;
       const int64_t stride = p.c_row_stride, width = end - column;
@@ -69,10 +71,22 @@ template <class T> struct Indirect {
   static constexpr std::array by_rows{tiles<1, Vectors>, tiles<2, Vectors>, tiles<3, Vectors>,
                                       tiles<4, Vectors>, tiles<5, Vectors>, tiles<6, Vectors>};
 
+  /// For a column that would have a vector almost to itself: the terms go in the lanes instead.
+  static void lone_column(const IndirectProduct<T>& p, int64_t top, int64_t bottom, int64_t column, int64_t first,
+                          int64_t last) {
+    T terms[most_depth];
+    for (int64_t l = first; l < last; ++l) terms[l - first] = p.b.data[p.b.offsets[l] + column];
+    T* const c = p.c + top * p.c_row_stride + column;
+    for (int64_t i = 0; first == 0 && p.starts != nullptr && i < bottom - top; ++i)
+      c[i * p.c_row_stride] = p.starts[top + i];
+    add_dots(bottom - top, last - first, {p.a.data + first, p.a.offsets + top}, terms, c, p.c_row_stride);
+  }
+
   /// Blocks of both operands stay in the second-level cache, and one panel of b in the first.
   static void multiply(const IndirectProduct<T>& p) {
     constexpr int64_t panel = most_vectors * lanes, height = 96;
-    const int64_t depth = (p.k - 1) / ((p.k - 1) / 320 + 1) + 1, whole = p.n / panel * panel;
+    const int64_t n = p.k >= 64 && p.n % lanes <= lanes / 4 ? p.n / lanes * lanes : p.n;
+    const int64_t depth = (p.k - 1) / ((p.k - 1) / most_depth + 1) + 1, whole = p.n / panel * panel;
     for (int64_t top = 0; top < p.m; top += height) {
       const int64_t bottom = std::min(p.m, top + height);
       for (int64_t first = 0; first < p.k; first += depth) {
@@ -80,8 +94,8 @@ template <class T> struct Indirect {
         int64_t column = 0;
         if (p.m == 1) tiles<1, 8>(p, 0, 0, column = p.n / (8 * lanes) * (8 * lanes), first, last);
         // With few rows or few terms there is nothing to keep, and long steps save calls.
-        for (int64_t end = 0; column < p.n; column = end) {
-          end = column >= whole ? p.n : p.m <= 6 || p.k <= 32 ? whole : column + panel;
+        for (int64_t end = 0; column < n; column = end) {
+          end = column >= whole ? n : p.m <= 6 || p.k <= 32 ? whole : column + panel;
           const auto& run = column >= whole ? by_rows<1> : by_rows<most_vectors>;
           for (int64_t row = top, rows = 0; row < bottom; row += rows) {
             const int64_t left = bottom - row;
@@ -89,6 +103,7 @@ template <class T> struct Indirect {
             run[rows - 1](p, row, column, end, first, last);
           }
         }
+        for (; column < p.n; ++column) lone_column(p, top, bottom, column, first, last);
       }
     }
   }
