@@ -14,6 +14,7 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 option(NDTAPE_BUILD_CLI "Build the command line" ${PROJECT_IS_TOP_LEVEL})
+option(NDTAPE_INSTALL "Add the rules that install the library" ${PROJECT_IS_TOP_LEVEL})
 option(NDTAPE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(NDTAPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
@@ -39,10 +40,13 @@ target_compile_options(ndtape PRIVATE -fno-math-errno -fno-semantic-interpositio
 # These only put calls of ops together. Optimising them fully would double their compile time for no gain.
 file(GLOB_RECURSE glue_sources src/nn/*.cpp src/io/onnx/*.cpp src/io/tensorflow/*.cpp src/io/import/*.cpp src/ops/*.cpp)
 list(FILTER glue_sources EXCLUDE REGEX "/src/ops/(table_[a-z]*|members|views|indexing|creation|clip)\\.cpp$")
-set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
+set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
 # Highway has to be the first to include the intrinsics.
 file(GLOB simd_sources src/kernels/cpu/*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+# With every check inlined in their unrolled loops, these take minutes each to compile. They keep the address checks.
+set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
+  "$<$<CONFIG:Sanitize>:-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-fsanitize-address-outline-instrumentation>")
 target_precompile_headers(ndtape PRIVATE <algorithm> <cmath> <functional> <map> <memory> <mutex> <optional> <string>
                           include/ndtape/dispatch/door.hpp)
 set_target_properties(ndtape PROPERTIES
@@ -51,11 +55,19 @@ set_source_files_properties(src/runtime/runtime_info.cpp PROPERTIES
   COMPILE_DEFINITIONS NDTAPE_VERSION="${PROJECT_VERSION}")
 ndtape_enable_warnings(ndtape)
 
-include(cmake/install.cmake)
+if(NDTAPE_INSTALL)
+  include(cmake/install.cmake)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND NDTAPE_INSTALL)
+  include(cmake/packages.cmake)
+endif()
 if(NDTAPE_BUILD_CLI OR (PROJECT_IS_TOP_LEVEL AND BUILD_TESTING))
   add_subdirectory(src/cli)
 endif()
 
+if(NDTAPE_BUILD_EXAMPLES OR (PROJECT_IS_TOP_LEVEL AND BUILD_TESTING))
+  include(cmake/interop.cmake)
+endif()
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)

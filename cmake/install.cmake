@@ -8,3 +8,14 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/ndtape-config-version.cma
 install(FILES cmake/ndtape-config.cmake cmake/openblas_target.cmake cmake/libzip_target.cmake
               ${PROJECT_BINARY_DIR}/ndtape-config-version.cmake
         DESTINATION ${ndtape_config_dir})
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+# Programs link a static library's dependencies too, whether or not they ask pkg-config for --static.
+get_target_property(ndtape_kind ndtape TYPE)
+if(ndtape_kind STREQUAL STATIC_LIBRARY)
+  set(ndtape_requires "libhwy tbb openblas libzip")
+endif()
+file(RELATIVE_PATH ndtape_to_includes ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/ndtape.pc.in ndtape.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/ndtape.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -8,9 +8,13 @@ library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libeige
   libzip-dev libprotozero-dev libcli11-dev)
 example_packages=("${library_packages[@]}" zlib1g-dev)
 dataset_packages=(dataset-fashion-mnist)
-test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev python3 python3-numpy xz-utils libonnx-testdata)
-lint_packages=("${test_packages[@]}" libbenchmark-dev libxtensor-dev clang-format-16 clang-tidy-16 python3-venv
+test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev python3 python3-numpy xz-utils libonnx-testdata
+  libdlpack-dev pybind11-dev python3-dev python3-scipy libopenmpi-dev)
+clang_packages=("${test_packages[@]}" clang-16 libclang-rt-16-dev llvm-16)
+# From version 21 on, clang-tidy passes over system headers, which halves its time.
+lint_packages=("${test_packages[@]}" libbenchmark-dev libxtensor-dev clang-format-16 clang-tidy-22 python3-venv
   shellcheck)
+release_packages=("${clang_packages[@]}" git pkgconf dpkg-dev file g++-aarch64-linux-gnu qemu-user)
 # mypy needs NumPy for its types.
 lint_python_packages=(ruff==0.17.8 mypy==2.5.0 numpy==2.4.6)
 
@@ -42,10 +46,40 @@ require_packages() {
   fi
 }
 
-# Configures the release preset in build/$1, with any further options.
+# Configures the preset $1 in build/$2, with any further options.
 configure() {
-  local folder=$1
-  shift
-  cmake -S "$root" -B "$root/build/$folder" --preset release --log-level=WARNING \
+  local preset=$1 folder=$2
+  shift 2
+  cmake -S "$root" -B "$root/build/$folder" --preset "$preset" --log-level=WARNING \
     -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache || true)" "$@" >/dev/null
+}
+
+# Points the tests at other projects' files, where those are there.
+use_test_data() {
+  local set data=${NDTAPE_DATA:-$root/../shared/data} unpacked=$root/build/data suite=/usr/share/libonnx-testdata/data
+  [ ! -d "$suite" ] || export NDTAPE_ONNX_SUITE=${NDTAPE_ONNX_SUITE:-$suite}
+  if [ -d "$data" ]; then
+    export NDTAPE_ARRAY_FILES=$unpacked/array_files NDTAPE_MODEL_CASES=$unpacked
+    rm -rf "$unpacked"
+    for set in array_files onnx_models tensorflow_graphs; do
+      mkdir -p "$unpacked/$set"
+      tar -xf "$data/$set.tar.xz" -C "$unpacked/$set"
+    done
+    cp -r --no-preserve=mode "$data/pytorch_models" "$unpacked"
+  elif [ -n "${NDTAPE_DATA:-}" ]; then
+    echo "NDTAPE_DATA names \"$NDTAPE_DATA\", which is not a folder" >&2
+    return 1
+  else
+    echo "There is no $data, so the tests on its files are skipped"
+  fi
+}
+
+# Builds the preset $1 and runs its tests, with any further options for CTest.
+build_and_test() {
+  local preset=$1
+  shift
+  use_test_data
+  configure "$preset" "$preset"
+  cmake --build "$root/build/$preset" --parallel "$cores"
+  ctest --test-dir "$root/build/$preset" --output-on-failure --no-tests=error --parallel "$cores" "$@"
 }

@@ -68,7 +68,8 @@ def chart(one: Results, two: Results) -> str:
         for results, offset, colour in ((one, 53, "#1f4e79"), (two, 60, "#8fb8de")):
             end = x_of(ratio(results, "libtorch", row) or 1)
             parts.append(f'<path d="M{x_of(1)} {offset + 18 * i}H{end}" stroke="{colour}" stroke-width="7"/>')
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="12">'
+    font = 'font-family="sans-serif" font-size="12"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" {font}>'
     return "\n".join([opening, *parts, "</svg>\n"])
 
 

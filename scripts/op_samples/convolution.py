@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from .table import INF, NAN, Row, case, given, in_torch, ints, kinked, real, special
+from .table import INF, NAN, case, given, in_torch, ints, kinked, real, special
 
 
 def each(setting: Any, axes: int) -> list[int]:

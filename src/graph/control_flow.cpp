@@ -1,5 +1,7 @@
 #include "ndtape/graph/control_flow.hpp"
 
+#include <atomic>
+
 #include "autodiff/arguments.hpp"
 #include "graph/build.hpp"
 #include "graph/symbols.hpp"
@@ -7,6 +9,8 @@
 namespace ndtape {
 namespace detail {
 namespace {
+
+std::atomic<std::int64_t> most_iterations{10'000'000};
 
 GraphData& required_graph(std::string_view caller, std::span<const NDArray> arrays) {
   GraphData* graph = graph_among(arrays);
@@ -84,6 +88,13 @@ Arrays run_while(ArraysFunction condition, ArraysFunction body, Arrays state) {
 }
 
 }  // namespace detail
+
+void set_loop_limit(std::int64_t iterations) {
+  if (iterations < 1) detail::fail("set_loop_limit", "{} is not a positive count", iterations);
+  detail::most_iterations.store(iterations, std::memory_order_relaxed);
+}
+
+std::int64_t loop_limit() { return detail::most_iterations.load(std::memory_order_relaxed); }
 
 std::pair<Variable, Variable> switch_on(const NDArray& x, const NDArray& predicate) {
   const NDArray both[] = {x, predicate};

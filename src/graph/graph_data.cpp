@@ -69,7 +69,8 @@ ValueId GraphData::add(Node node, std::vector<ArraySpec> specs) {
     if (input.value != no_id) require_visible(input.value);
   }
   for (const ValueId value : node.after) require_visible(value);
-  if (values.size() + specs.size() > std::size_t{1} << 30) refuse("the graph has too many variables");
+  constexpr std::size_t most = std::size_t{1} << 24;
+  if (values.size() + specs.size() > most) refuse("a graph has at most {} variables", most);
 
   const auto id = static_cast<NodeId>(nodes.size());
   const std::string base = scope + std::string(node.label());

@@ -5,6 +5,7 @@
 #include "graph/build.hpp"
 #include "graph/plan.hpp"
 #include "ndtape/core/pool.hpp"
+#include "ndtape/graph/control_flow.hpp"
 #include "ndtape/ops/copies.hpp"
 #include "ndtape/ops/random.hpp"
 
@@ -155,6 +156,10 @@ class Run {
       const auto defined = [](const NDArray& x) { return x.defined(); };
       if (!predicate.defined() || !std::all_of(state.begin(), state.end(), defined)) return;
       if (!holds(*step.node, predicate)) return set_outputs(step, std::move(state));
+      if (++iterations_ > loop_limit_) {
+        at_node(*step.node,
+                [&] { refuse("the run's loops go on past {} iterations; set_loop_limit() allows more", loop_limit_); });
+      }
       state = run_block(step.blocks[1], std::move(state));
     }
   }
@@ -164,6 +169,7 @@ class Run {
   Taps* taps_;
   PoolVector<NDArray> slots_;
   std::vector<std::pair<const NDArray*, NDArray>> writes_;
+  std::int64_t iterations_ = 0, loop_limit_ = loop_limit();
 };
 
 }  // namespace

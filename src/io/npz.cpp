@@ -27,7 +27,8 @@ bool is_litter(const std::string& name) {
 
 std::string subject_of(const ZipReader::Entry& entry) { return fmt::format("has an entry {} that", shown(entry.name)); }
 
-NamedArrays read_npz(ZipReader archive) {
+NamedArrays read_npz(ZipReader archive, const NpzLoadOptions& options) {
+  std::int64_t packed = 0, inflated = 0;
   std::map<std::string_view, const ZipReader::Entry*> entries;
   for (const ZipReader::Entry& entry : archive.entries()) {
     if (is_litter(entry.name)) continue;
@@ -35,7 +36,12 @@ NamedArrays read_npz(ZipReader archive) {
     std::string_view key = entry.name;
     if (key.ends_with(suffix)) key.remove_suffix(suffix.size());
     if (!entries.emplace(key, &entry).second) refuse("has two entries for the name {}", shown(key));
+    packed += static_cast<std::int64_t>(entry.compressed_size);
+    inflated += static_cast<std::int64_t>(entry.size);
   }
+  if (const std::int64_t most = options.max_bytes.value_or(std::max(std::int64_t{1} << 30, 100 * packed));
+      inflated > most)
+    refuse("would inflate to {} bytes, past the limit of {}; the option max_bytes raises it", inflated, most);
 
   NamedArrays arrays;
   for (const auto& keyed : entries) {
@@ -62,11 +68,11 @@ std::string entry_name(const std::string& key, const NamedArrays& arrays) {
 }  // namespace
 }  // namespace detail
 
-NamedArrays load_npz(const detail::FileName& path) {
+NamedArrays load_npz(const detail::FileName& path, const NpzLoadOptions& options) {
   return detail::on_behalf_of("load_npz", [&] {
     std::ifstream file = detail::open_file(path.text());
     return detail::speaking_of(fmt::format("\"{}\"", path.text()),
-                               [&] { return detail::read_npz(detail::ZipReader(path.text(), file)); });
+                               [&] { return detail::read_npz(detail::ZipReader(path.text(), file), options); });
   });
 }
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <new>
+#include <utility>
 
 #include <sys/mman.h>
 
@@ -13,6 +14,7 @@
 #include "ndtape/core/pool.hpp"
 #include "ndtape/core/storage.hpp"
 #include "runtime/arena.hpp"
+#include "runtime/memory_budget.hpp"
 #include "runtime/size_classes.hpp"
 #include "runtime/storage_ids.hpp"
 
@@ -119,6 +121,7 @@ class LargeCache {
 };
 
 constinit LargeCache large_cache;
+constinit thread_local MemoryBudget* memory_budget = nullptr;
 
 void* system_block(std::size_t bytes) {
   const bool huge = bytes >= 2 * huge_page;
@@ -132,6 +135,10 @@ void* system_block(std::size_t bytes) {
 
 [[gnu::noinline]] void* fresh_block(std::size_t bytes, int size_class) {
   [[maybe_unused]] static thread_local const SmallCacheOwner owner;
+  if (memory_budget != nullptr) {
+    if (bytes > std::min(memory_budget->most_at_once, memory_budget->left)) throw MemoryBudget::Exceeded();
+    memory_budget->left -= bytes;
+  }
   if (bytes > largest_request) refuse("cannot allocate {} bytes", bytes);
   if (void* block = size_class < small_classes ? nullptr : large_cache.take(size_class)) return block;
   const std::size_t total = header_bytes + (exact_blocks ? bytes : capacity_of(size_class));
@@ -142,6 +149,10 @@ void* system_block(std::size_t bytes) {
 }
 
 }  // namespace
+
+MemoryBudget::Scope::Scope(MemoryBudget& budget) noexcept : outer_(std::exchange(memory_budget, &budget)) {}
+
+MemoryBudget::Scope::~Scope() { memory_budget = outer_; }
 
 std::uint64_t new_storage_id() noexcept {
   // Threads reserve ids in batches, so that they rarely touch the shared counter.

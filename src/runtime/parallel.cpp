@@ -73,7 +73,10 @@ void detail::run_tasks(int count, FunctionRef<void(int)> task) {
   std::mutex failure_mutex;
   std::exception_ptr failure;
   int first_failed = count;
+  // oneTBB orders the tasks with the caller too, but out of ThreadSanitizer's sight.
+  static std::atomic<unsigned> started, finished;
   const auto share = [&, callers_limit = thread_limit](int thread) {
+    started.load(std::memory_order_acquire);
     const ThreadLimit limit(callers_limit);
     for (auto i = static_cast<int>(part_begin(count, threads, thread)); i < part_begin(count, threads, thread + 1);
          ++i) {
@@ -85,10 +88,13 @@ void detail::run_tasks(int count, FunctionRef<void(int)> task) {
         first_failed = std::min(first_failed, i);
       }
     }
+    finished.fetch_add(1, std::memory_order_release);
   };
   // An arena of its own keeps a waiting caller from picking up the host program's tasks. It is never destroyed.
   static tbb::task_arena& arena = *new tbb::task_arena;
+  started.store(0, std::memory_order_release);
   arena.execute([&] { tbb::parallel_for(0, threads, share, tbb::static_partitioner()); });
+  finished.load(std::memory_order_acquire);
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -6,14 +6,9 @@
 
 #include "ndtape/ndtape.hpp"
 #include "support/arrays.hpp"
+#include "support/sanitizers.hpp"
 
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define NDTAPE_SANITIZED
-#endif
-#endif
-
-#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && !defined(NDTAPE_SANITIZED)
+#if defined(__GLIBC__) && !defined(NDTAPE_SANITIZED)
 
 namespace {
 std::atomic<std::int64_t> allocations{0};

@@ -10,5 +10,5 @@ file(RENAME ${SCRATCH}/staged ${SCRATCH}/prefix)
 run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${SCRATCH}/build -G ${GENERATOR}
     -DCMAKE_PREFIX_PATH=${SCRATCH}/prefix -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_CXX_FLAGS=${FLAGS})
 run(${CMAKE_COMMAND} --build ${SCRATCH}/build)
-run(${SCRATCH}/build/outside)
+run(${CMAKE_COMMAND} -E chdir ${SCRATCH} build/outside)
 file(REMOVE_RECURSE ${SCRATCH})

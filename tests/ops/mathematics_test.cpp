@@ -131,5 +131,16 @@ TEST(Losses, RefuseLabelsOfAnotherShapeAndIgnoreWhatIsMasked) {
   EXPECT_THAT(loss::cross_entropy(ones({1, 2}), array({7}), {.ignore_index = 7}), Are({0}));
 }
 
+TEST(Scatter, EachNamedFormCombinesInItsOwnWay) {
+  const NDArray x = array({8.0, 1.0}), twice = array({0, 0}), updates = array({2.0, 4.0});
+  EXPECT_THAT(scatter_update(x, twice, updates), Are({4, 1}));
+  EXPECT_THAT(scatter_add(x, twice, updates), Are({14, 1}));
+  EXPECT_THAT(scatter_sub(x, twice, updates), Are({2, 1}));
+  EXPECT_THAT(scatter_mul(x, twice, updates), Are({64, 1}));
+  EXPECT_THAT(scatter_div(x, twice, updates), Are({1, 1}));
+  EXPECT_THAT(scatter_min(x, twice, updates), Are({2, 1}));
+  EXPECT_THAT(scatter_max(x, twice, updates), Are({8, 1}));
+}
+
 }  // namespace
 }  // namespace ndtape::test

@@ -2,6 +2,7 @@
 
 // A graph is differentiated by running it under a tape, so control flow needs no gradient rules.
 
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -43,5 +44,10 @@ template <class Condition, class Body>
 std::vector<NDArray> while_loop(Condition&& condition, Body&& body, const std::vector<NDArray>& state) {
   return detail::run_while(detail::on_lists(condition), detail::on_lists(body), state);
 }
+
+/// Sets, for the whole process, how many iterations the loops of a graph may take together in one run. It stops a
+/// model that would never end. The default is ten million.
+void set_loop_limit(std::int64_t iterations);
+std::int64_t loop_limit();
 
 }  // namespace ndtape

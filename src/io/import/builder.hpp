@@ -14,6 +14,7 @@
 #include "ndtape/core/function_ref.hpp"
 #include "ndtape/core/workspace.hpp"
 #include "ndtape/dispatch/op.hpp"
+#include "runtime/memory_budget.hpp"
 #include "runtime/observer.hpp"
 
 namespace ndtape::detail::importing {
@@ -70,6 +71,9 @@ class ModelBuilder {
   void refuse_problems() const;
   /// Refuses likewise, or marks these outputs and gives the graph.
   Graph finish(const std::vector<std::string>& outputs);
+
+  /// For what mappings compute from constants. A small model could otherwise ask for any amount.
+  MemoryBudget folding_budget{.most_at_once = std::size_t{4} << 20, .left = std::size_t{256} << 20};
 
  private:
   struct Occurrences {

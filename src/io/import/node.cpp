@@ -8,6 +8,7 @@
 
 #include "dispatch/make_op.hpp"
 #include "graph/symbols.hpp"
+#include "io/import/builder.hpp"
 #include "io/names.hpp"
 
 namespace ndtape::detail::importing {
@@ -190,20 +191,23 @@ std::shared_ptr<OpDef> blank_deferred_op(std::string_view name) {
 
 Arrays run_deferred(Inputs in, const void* node, FindMapping find) { return as<Shared>(node)->run(in, find); }
 
-Arrays map_or_defer(Graph& graph, std::string_view deferred, Mapping mapping, SourceNode& node) {
-  GraphData& data = data_of(graph);
+Arrays map_or_defer(ModelBuilder& builder, std::string_view deferred, Mapping mapping, SourceNode& node) {
+  GraphData& data = data_of(builder.graph());
   const std::lock_guard lock(data.mutex);
   const auto first_new = static_cast<NodeId>(data.nodes.size());
   const Arrays given = node.inputs;
   try {
+    const MemoryBudget::Scope limited(builder.folding_budget);
     return mapping(node);
-  } catch (const NotYet&) {
-    for (NodeId id = first_new; id < std::ssize(data.nodes); ++id) data.discard(id);
+  } catch (const NotYet&) {                  // NOLINT(bugprone-empty-catch): both leave the work to the runs
+  } catch (const MemoryBudget::Exceeded&) {  // NOLINT(bugprone-empty-catch)
   }
+  for (NodeId id = first_new; id < std::ssize(data.nodes); ++id) data.discard(id);
   Attrs attrs{{"op", std::string(node.op_type)}, {"version", node.version}};
   Arrays present;
   Ints absent;
   for (const NDArray& x : given) x.defined() ? present.push_back(x) : absent.push_back(&x - given.data());
+  if (std::ranges::all_of(present, is_known)) present.at(0) = builder.deferred(present.at(0));
   if (!absent.empty()) attrs.set("absent", absent);
   for (const Attribute& attribute : node.attrs.list()) store(attribute, attrs);
   for (int i = 0; i < std::max(node.outputs, 1); ++i) {

@@ -11,6 +11,8 @@
 
 namespace ndtape::detail::importing {
 
+class ModelBuilder;
+
 using Arrays = std::vector<NDArray>;
 
 class SourceNode {
@@ -62,6 +64,6 @@ template <FindMapping Find> std::shared_ptr<OpDef> make_deferred_op(std::string_
 }
 
 /// Runs a mapping now if it can, and otherwise adds a node of the op `deferred` to `graph`.
-Arrays map_or_defer(Graph& graph, std::string_view deferred, Mapping mapping, SourceNode& node);
+Arrays map_or_defer(ModelBuilder& builder, std::string_view deferred, Mapping mapping, SourceNode& node);
 
 }  // namespace ndtape::detail::importing

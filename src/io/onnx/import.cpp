@@ -21,8 +21,9 @@ constexpr double most_folded = 1 << 16;
 Mapping find_mapping(std::string_view op_type) {
   static const auto& table = *[] {
     auto* all = new std::unordered_map<std::string_view, Mapping>;
-    for (const Family& family : {math_mappings(), shape_mappings(), layer_mappings(), sequence_layer_mappings(),
-                                 image_mappings(), signal_mappings(), quantized_mappings(), training_mappings()})
+    for (const Family& family :
+         {math_mappings(), shape_mappings(), layer_mappings(), sequence_layer_mappings(), image_mappings(),
+          box_mappings(), signal_mappings(), quantized_mappings(), training_mappings()})
       all->insert(family.begin(), family.end());
     return all;
   }();
@@ -232,7 +233,7 @@ Values Importer::map_arrays(Step& step, Mapping mapping) {
     data = builder_.deferred(data);
   }
   Values results;
-  for (NDArray& x : map_or_defer(builder_.graph(), deferred_op, mapping, node)) results.push_back({std::move(x)});
+  for (NDArray& x : map_or_defer(builder_, deferred_op, mapping, node)) results.push_back({std::move(x)});
   if (node.op_type == "Shape" && node[0].rank() >= 0) results[0].sizes = chosen_sizes(node);
   return results;
 }

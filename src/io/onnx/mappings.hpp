@@ -23,6 +23,7 @@ Family shape_mappings();
 Family layer_mappings();
 Family sequence_layer_mappings();
 Family image_mappings();
+Family box_mappings();
 Family signal_mappings();
 Family quantized_mappings();
 /// Those of the domain ai.onnx.preview.training.

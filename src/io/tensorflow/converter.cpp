@@ -257,7 +257,7 @@ Arrays Converter::map_from_table(const NodeDef& node, NodeNotes& notes, Arrays i
   if (inputs.empty()) refuse("it has no inputs");
   const auto map = [&] {
     SourceNode source(node.op, 0, notes.attributes.value(), inputs, notes.outputs);
-    return map_or_defer(builder_.graph(), deferred_op, mapping, source);
+    return map_or_defer(builder_, deferred_op, mapping, source);
   };
   for (NDArray& x : inputs) {
     if (is_known(x) && !is_small(x)) x = settled({builder_.deferred(x), false, guard});

@@ -1,0 +1,13 @@
+# `cpack` in the build folder makes a Debian package and a tarball.
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PACKAGE_CONTACT "The ndtape project")
+set(CPACK_PACKAGE_DESCRIPTION "The C++20 library, its headers and the ndtape command.")
+set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_NAME libndtape-dev)
+set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfmt-dev, libhwy-dev, libtbb-dev, libopenblas-dev, libzip-dev")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libgmock-dev, libeigen3-dev, libdlpack-dev, pybind11-dev, libopenmpi-dev")
+include(CPack)
