@@ -77,13 +77,19 @@ ValueId GraphData::add(Node node, std::vector<ArraySpec> specs) {
   node.block = node.is_source() ? top_block : open_block;
   node.first_output = static_cast<ValueId>(values.size());
   node.outputs = static_cast<int>(specs.size());
-  for (const BlockId block : node.blocks) blocks[block].owner = id;
   const ValueId first = nodes.emplace_back(std::move(node)).first_output;
-  for (ArraySpec& spec : specs) {
-    const auto value = static_cast<ValueId>(values.size());
-    values.push_back({id, std::move(spec), {}});
-    generate_name(value, value == first ? base : fmt::format("{}:{}", values[first].name, value - first));
+  try {
+    for (ArraySpec& spec : specs) {
+      const auto value = static_cast<ValueId>(values.size());
+      values.push_back({id, std::move(spec), {}});
+      generate_name(value, value == first ? base : fmt::format("{}:{}", values[first].name, value - first));
+    }
+  } catch (...) {
+    for (; std::ssize(values) > first; values.pop_back()) names_.erase(values.back().name);
+    nodes.pop_back();
+    throw;
   }
+  for (const BlockId block : nodes.back().blocks) blocks[block].owner = id;
   return first;
 }
 

@@ -119,7 +119,7 @@ void inherit_access(int descriptor, const struct stat& old) {
 
 /// Makes a rename survive a power cut where the file system allows. The save has happened either way.
 void sync_folder(const fs::path& folder) {
-  const int descriptor = ::open((folder / ".").c_str(), O_RDONLY | O_CLOEXEC);
+  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return;
   ::fsync(descriptor);
   ::close(descriptor);
@@ -128,8 +128,10 @@ void sync_folder(const fs::path& folder) {
 void write_and_rename(const fs::path& target, const struct stat* old, FunctionRef<void(std::ostream&)> write) {
   // A rename would not notice that the file is write-protected.
   if (old != nullptr) checked(::faccessat(AT_FDCWD, target.c_str(), W_OK, AT_EACCESS));
+  // Nothing may fail after the rename, not even an allocation.
+  const fs::path folder = target.parent_path() / ".";
   fs::path temporary;
-  OutputFile file(create_temporary(target.parent_path(), old != nullptr ? 0600 : 0666, temporary));
+  OutputFile file(create_temporary(folder, old != nullptr ? 0600 : 0666, temporary));
   try {
     file.fill(write);
     if (old != nullptr) inherit_access(file.descriptor(), *old);
@@ -140,7 +142,7 @@ void write_and_rename(const fs::path& target, const struct stat* old, FunctionRe
     ::unlink(temporary.c_str());
     throw;
   }
-  sync_folder(target.parent_path());
+  sync_folder(folder);
 }
 
 }  // namespace

@@ -73,10 +73,12 @@ TEST(FailedAllocation, LeavesAGraphThatRunsAndGrows) {
   graph.name("y", x * 3);
   const TemporaryFolder folder;
   const NamedArrays feeds{{"x", scalar(2.0)}};
+  int checks = 0;
   const auto check = [&] {
     EXPECT_THAT(graph.gradients("y", feeds).at("x"), Are({3}));
     graph.save(folder / "g.ndtape");
-    const std::string name = Variable(graph.name("", x + 1)).name();
+    const std::string name = fmt::format("later{}", ++checks);
+    graph.name(name, x + 1);
     EXPECT_THAT(graph.clone()[name].eval(feeds), Are({3}));
     EXPECT_THAT(Graph::load(folder / "g.ndtape")["y"].eval(feeds), Are({6}));
   };

@@ -104,7 +104,7 @@ TEST_F(Mpi, EveryRankHearsOfAFailureAndNoneSteps) {
                 group.minimize(sgd, {ones({0, 2})}, loss);
               }),
               Says("mpi::minimize", "no rank has an example"));
-  EXPECT_THAT(error_of([&] { group.average({arange(2)}); }), Says("mpi::average", "int64"));
+  EXPECT_THAT(error_of([&] { group.average({arange(2)}); }), Says("mpi::average", "int32"));
   EXPECT_THAT(w, Are({1, 1}));
 }
 

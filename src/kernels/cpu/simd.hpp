@@ -8,6 +8,8 @@
 #endif
 
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+// Its emulated vectors get signed zeros and NaN wrong. Under GCC it falls back on scalars anyway.
+#define HWY_BROKEN_EMU128 1
 
 #include <hwy/targets.h>
 
