@@ -19,7 +19,7 @@ struct Ndtape {
   static Array halved(In x) { return nd::max_pool2d(x, {.kernel = 2}); }
   static Array norm(In x, In weight, In bias) { return nd::layer_norm(x, weight, bias); }
   static Array attend(In query, In key, In value) { return nd::attention(query, key, value); }
-  template <class F> static auto compiled(F f) { return nd::compile(f); }
+  template <class F> static auto compiled(F f) { return nd::compile(std::move(f)); }
 
   template <class F> static auto gradients(const std::vector<Array>& parameters, F loss) {
     nd::Tape tape;

@@ -6,7 +6,7 @@
 
 namespace nd = ndtape;
 
-int main() {
+int main() try {
   const pybind11::scoped_interpreter python;
   const nd::NDArray table = nd::array({{1.0, 10.0}, {2.0, 20.0}, {3.0, 30.0}});
   const nd::NamedArrays columns{{"col1", table(nd::all(), 0)}, {"col2", table(nd::all(), 1)}};
@@ -20,5 +20,8 @@ int main() {
     fmt::print("A mistake gives: {}\n", error.what());
     return nd::array_equal(col3, nd::sum(table, 1)) ? 0 : 1;
   }
+  return 1;
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}\n", error.what());
   return 1;
 }

@@ -13,7 +13,7 @@ from .table import Near, case, cplx, given, in_torch, ints, near, real, special
 def matrix(*shape: int, imaginary: bool = False) -> Near:
     """Well conditioned, with singular values and pivots far apart."""
     rng = np.random.default_rng(shape)
-    x = np.eye(*shape[-2:]) * (1.4 * np.arange(shape[-1], 0, -1)) + rng.uniform(-0.4, 0.4, shape)
+    x = np.eye(shape[-2], shape[-1]) * (1.4 * np.arange(shape[-1], 0, -1)) + rng.uniform(-0.4, 0.4, shape)
     return near(np.round(x + 1j * rng.uniform(-0.4, 0.4, shape) if imaginary else x, 2))
 
 

@@ -38,8 +38,8 @@ std::vector<double> Line::move(double& step) {
   // A function may mark the edge of its domain by throwing, as well as by a NaN.
   try {
     if (std::isfinite(step)) outputs = subject_.evaluate(variable_, point_);
-  } catch (const std::runtime_error&) {
-  } catch (const std::logic_error&) {
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const std::logic_error&) {    // NOLINT(bugprone-empty-catch)
   }
   for (const std::int64_t entry : entries_) point_[entry] = variable_.values[entry];
   return outputs;

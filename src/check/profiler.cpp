@@ -100,7 +100,7 @@ void Profile::left() noexcept {
   Frame& frame = frames_.back();
   try {
     if (frame.counts) record(frame, end);
-  } catch (const std::exception&) {
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // A log that fails shows so in its own state, and is no reason to fail the op.
   }
   if (frames_.size() > 1) {

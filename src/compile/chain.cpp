@@ -80,10 +80,12 @@ bool Chain::add(const Step& step, Program& program) {
   longer.shape_ = y.shape;
   Link link{run->function, {}};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if ((link.streams[i + 1] = longer.stream_of(inputs[i], false)) < 0) return false;
+    link.streams[i + 1] = longer.stream_of(inputs[i], false);
+    if (link.streams[i + 1] < 0) return false;
     if (longer.streams_[link.streams[i + 1]].repeated) link.repeated |= 1U << i;
   }
-  if ((link.streams[0] = longer.stream_of(step.outputs[0], true)) < 0) return false;
+  link.streams[0] = longer.stream_of(step.outputs[0], true);
+  if (link.streams[0] < 0) return false;
   std::fill(link.streams.begin() + 1 + std::ssize(inputs), link.streams.end(), link.streams[0]);
   longer.streams_[link.streams[0]].made_here |= !step.in_place;
   longer.size_ = y.size;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <string>
 
 #include "compile/program.hpp"
@@ -52,12 +53,12 @@ void drop_dead_steps(Program& program) {
   for (const Place& result : program.results) {
     if (result.buffer >= 0) needed[result.buffer] = true;
   }
-  for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
-    if (std::ranges::none_of(step->outputs, [&](const Place& y) { return needed[y.buffer] && y.view.size > 0; })) {
-      step->op = nullptr;
+  for (Step& step : std::views::reverse(program.steps)) {
+    if (std::ranges::none_of(step.outputs, [&](const Place& y) { return needed[y.buffer] && y.view.size > 0; })) {
+      step.op = nullptr;
       continue;
     }
-    for (const Place& input : step->inputs) needed[input.buffer] = true;
+    for (const Place& input : step.inputs) needed[input.buffer] = true;
   }
   std::erase_if(program.steps, [](const Step& step) { return step.op == nullptr; });
   for (std::size_t i = 0; i < needed.size(); ++i) {

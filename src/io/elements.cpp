@@ -16,7 +16,7 @@ constexpr std::int64_t block_bytes = std::int64_t{1} << 20;
 std::int64_t read_into(std::istream& stream, char* bytes, std::int64_t count) {
   try {
     stream.read(bytes, count);
-  } catch (const std::ios::failure&) {
+  } catch (const std::ios::failure&) {  // NOLINT(bugprone-empty-catch)
     // The caller has asked the stream for exceptions. Its state tells the same story.
   }
   if (stream.bad()) refuse("could not be read: there was an input error");
@@ -135,7 +135,7 @@ std::string_view ElementBlocks::next() {
 void write_elements(std::ostream& stream, const RawArray& x) {
   ElementBlocks blocks(x);
   for (std::string_view block; stream && !(block = blocks.next()).empty();) {
-    stream.write(block.data(), std::ssize(block));
+    stream.write(block.data(), static_cast<std::streamsize>(block.size()));
   }
 }
 

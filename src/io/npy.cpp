@@ -44,7 +44,7 @@ void save_npy(std::ostream& stream, const NDArray& x) {
   try {
     detail::on_behalf_of("save_npy", [&] { writer.write(stream); });
     stream.flush();
-  } catch (const std::ios::failure&) {
+  } catch (const std::ios::failure&) {  // NOLINT(bugprone-empty-catch)
     // The caller has asked the stream for exceptions. Its state tells the same story.
   }
   if (!stream) detail::fail("save_npy", "cannot write the stream: it is not open, is full, or has failed before");

@@ -54,7 +54,7 @@ void save_trace(std::ostream& stream, const Profiler& profiler) {
   try {
     write_trace(stream, traced(profiler));
     stream.flush();
-  } catch (const std::ios::failure&) {
+  } catch (const std::ios::failure&) {  // NOLINT(bugprone-empty-catch)
     // Reported below, as for a stream that throws nothing.
   }
   if (!stream) detail::fail(caller, "cannot write to the stream");

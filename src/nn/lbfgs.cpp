@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <ostream>
 
 #include "ndtape/autodiff/tape.hpp"
 #include "ndtape/core/workspace.hpp"
@@ -174,5 +175,18 @@ LBFGSResult LBFGS::run(detail::FunctionRef<NDArray()> loss) {
   }
   return stopped(Stop::small_gradient);
 }
+
+std::string to_string(const LBFGSResult& result) {
+  using Stop = LBFGSResult::Stop;
+  const char* const cause = result.stop == Stop::small_gradient   ? "the gradient is small"
+                            : result.stop == Stop::small_change   ? "the loss has stopped changing"
+                            : result.stop == Stop::max_iterations ? "it reached max_iterations"
+                                                                  : "no step lowers the loss";
+  return fmt::format("{}: {} (loss {:.6g}, iterations {}, evaluations {})",
+                     result.converged() ? "converged" : "not converged", cause, result.loss, result.iterations,
+                     result.evaluations);
+}
+
+std::ostream& operator<<(std::ostream& stream, const LBFGSResult& result) { return stream << to_string(result); }
 
 }  // namespace ndtape::optim

@@ -71,7 +71,7 @@ struct Adjugate : OnSquareMatrices {
   static Arrays compute(Inputs in) {
     try {
       if (!any(det(in[0]) == 0)) return if_invertible({in[0]});
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // What is nearly singular goes the other way too.
     }
     const auto [u, s, vh] = svd(in[0]);

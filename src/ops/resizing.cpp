@@ -78,8 +78,9 @@ NDArray resample(const NDArray& x, int axis, int64_t size, const Resampling& how
   if (cells == 0 && size > 0) refuse("axis {} of {} has no cells to make {} of", axis, x.shape(), size);
   const double radius = (how.mode == Interpolation::cubic ? 2 : 1) * how.width;
   const Taps taps(size, how.mode == Interpolation::nearest ? 1 : convert<int64_t>(2 * std::ceil(radius)));
+  const int64_t taps_before = (taps.width - 1) / 2;
   for (int64_t i = 0; i < size; ++i) {
-    const double position = how.position(i), first = std::floor(position) - static_cast<double>((taps.width - 1) / 2);
+    const double position = how.position(i), first = std::floor(position) - static_cast<double>(taps_before);
     const auto cell = [&](int64_t tap) { return first + static_cast<double>(tap); };
     const auto weight = [&](int64_t tap) {
       const bool dropped = how.drops_outside && (cell(tap) < 0 || cell(tap) >= static_cast<double>(cells));

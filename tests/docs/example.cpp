@@ -63,6 +63,7 @@ void expect_output(const std::function<void()>& example, std::string_view patter
   if (!matches(output, pattern)) ADD_FAILURE() << "The page shows:\n" << pattern << "\nThe code prints:\n" << output;
 }
 
+// NOLINTNEXTLINE(bugprone-command-processor)
 void run_program(const std::string& path) { EXPECT_EQ(std::system(fmt::format("'{}'", path).c_str()), 0) << path; }
 
 }  // namespace ndtape::test

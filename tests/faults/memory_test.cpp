@@ -14,7 +14,8 @@ thread_local std::int64_t countdown = 0;
 }  // namespace
 
 void* operator new(std::size_t bytes) {
-  void* memory = countdown > 0 && --countdown == 0 ? nullptr : std::malloc(bytes);
+  void* memory = countdown == 1 ? nullptr : std::malloc(bytes);
+  if (countdown > 0) --countdown;
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }

@@ -46,7 +46,7 @@ class NumPy : public testing::Test {
   std::map<std::string, std::string> read_with_numpy(const std::string& files) const {
     const std::string command = fmt::format("'{}' '{}' '{}' >'{}'", NDTAPE_NUMPY_PYTHON, NDTAPE_NUMPY_READER, files,
                                             (folder / "readings").string());
-    EXPECT_EQ(std::system(command.c_str()), 0) << command;
+    EXPECT_EQ(std::system(command.c_str()), 0) << command;  // NOLINT(bugprone-command-processor)
     std::map<std::string, std::string> readings;
     std::istringstream lines(folder.read("readings"));
     for (std::string path; std::getline(lines, path);) std::getline(lines, readings[path]);

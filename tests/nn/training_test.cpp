@@ -155,6 +155,14 @@ TEST(LBFGS, FindsTheMinimumOfRosenbrocksValley) {
   EXPECT_THAT(x, AllClose(ones_like(x), {0, 1e-7}));
 }
 
+TEST(LBFGS, PrintsWhyItStopped) {
+  using Result = optim::LBFGSResult;
+  EXPECT_EQ(fmt::format("{}", Result{Result::Stop::small_gradient, 0.25, 3, 5}),
+            "converged: the gradient is small (loss 0.25, iterations 3, evaluations 5)");
+  EXPECT_EQ(::testing::PrintToString(Result{Result::Stop::no_descent, 2, 0, 9}),
+            "not converged: no step lowers the loss (loss 2, iterations 0, evaluations 9)");
+}
+
 TEST(LBFGS, GoesOnWhereItStopped) {
   const NDArray whole = array({-1.2, 1.0}), parts = whole.copy();
   EXPECT_FALSE(optim::LBFGS({whole}, {.max_iterations = 10}).minimize([&] { return rosenbrock(whole); }).converged());

@@ -67,6 +67,7 @@ Arrays call_spread(F& f, Arrays& arrays, Leading&... leading) {
 }
 
 /// Calls `f(leading..., arrays[0], arrays[1], ...)`, or `f(leading..., arrays)` if that is how `f` takes them.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): `f` may change its handles
 template <class F, class... Leading> Arrays call_with(F& f, Arrays arrays, Leading&... leading) {
   if constexpr (constexpr unsigned counts = array_counts<F, Leading...>(); counts != 0) {
     return call_spread<counts>(f, arrays, leading...);

@@ -13,7 +13,7 @@ template <class Result, class... Args> class FunctionRef<Result(Args...)> {
   template <class F>
     requires(!std::is_same_v<F, FunctionRef>)
   FunctionRef(const F& f) noexcept
-      : object_(&f), call_([](const void* object, Args... args) -> Result {
+      : object_(static_cast<const void*>(&f)), call_([](const void* object, Args... args) -> Result {
           return (*static_cast<const F*>(object))(std::forward<Args>(args)...);
         }) {}
 

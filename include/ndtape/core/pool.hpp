@@ -17,7 +17,7 @@ template <class T> struct PoolAllocator {
 
   // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
   T* allocate(std::size_t count) { return static_cast<T*>(pool_allocate(count * sizeof(T))); }
-  void deallocate(T* data, std::size_t) noexcept { pool_free(data); }
+  void deallocate(T* data, std::size_t) noexcept { pool_free(static_cast<void*>(data)); }
   friend bool operator==(PoolAllocator, PoolAllocator) noexcept { return true; }
 };
 

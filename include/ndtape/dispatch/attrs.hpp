@@ -91,7 +91,7 @@ class Attrs {
   }
   /// The attribute as T, or `fallback` where it is missing.
   template <class T> T get(std::string_view name, T fallback) const {
-    return find(name) != nullptr ? get<T>(name) : fallback;
+    return find(name) != nullptr ? get<T>(name) : std::move(fallback);
   }
 
   bool empty() const noexcept { return entries_.empty(); }

@@ -19,6 +19,7 @@ std::shared_ptr<PlanCache> new_plan_cache();
 PoolVector<NDArray> run_compiled(PlanCache& plans, ArraysFunction f, std::span<const NDArray> arguments);
 
 /// The inverse of `as_arrays`.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): most results are moved out of it
 template <class Result> Result from_arrays([[maybe_unused]] PoolVector<NDArray> arrays) {
   if constexpr (std::is_same_v<Result, NDArray>) {
     return std::move(arrays[0]);

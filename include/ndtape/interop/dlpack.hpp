@@ -37,7 +37,7 @@ inline DType dtype_from_dlpack(const DLDataType& type) {
 [[nodiscard]] inline DLManagedTensor* to_dlpack(const NDArray& x) {
   struct Holder {
     detail::Exported memory;
-    DLManagedTensor managed{};
+    DLManagedTensor managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): set below
   };
   detail::Exported memory = detail::export_memory("to_dlpack", x, detail::Access::write);
   auto* const holder = new Holder{std::move(memory)};

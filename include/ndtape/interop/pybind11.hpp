@@ -141,7 +141,7 @@ template <> struct pybind11::detail::type_caster<ndtape::NDArray> {
   bool load(handle source, bool convert) {
     std::optional<ndtape::NDArray> x =
         source.is_none() ? ndtape::NDArray() : ndtape::detail::from_numpy(source, convert);
-    if (x) value = *std::move(x);
+    if (x) value = std::move(*x);
     return x.has_value();
   }
 

@@ -114,7 +114,7 @@ class Sequential : public Layer<Sequential> {
    public:
     template <class F>
       requires std::is_invocable_r_v<NDArray, const F&, const NDArray&>
-    Step(F step) : function_(step) {
+    Step(F step) : function_(step) {  // NOLINT(performance-unnecessary-value-param): a function's name has to decay
       if constexpr (std::is_base_of_v<Module, F>) data_ = static_cast<const Module&>(step).data_;
     }
 

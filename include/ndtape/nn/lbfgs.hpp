@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
+#include <string>
 #include <vector>
 
 #include "ndtape/core/function_ref.hpp"
@@ -36,6 +38,10 @@ struct LBFGSResult {
   std::int64_t iterations, evaluations;
 };
 
+/// Why it stopped, and where. fmt and streams print the same.
+std::string to_string(const LBFGSResult& result);
+std::ostream& operator<<(std::ostream& stream, const LBFGSResult& result);
+
 /// The limited-memory quasi-Newton method, for smooth losses that are the same at every call. Its line search keeps to
 /// the strong Wolfe conditions, and backs away from a loss that is not finite.
 class LBFGS {
@@ -65,3 +71,5 @@ class LBFGS {
 };
 
 }  // namespace ndtape::optim
+
+template <> struct fmt::formatter<ndtape::optim::LBFGSResult> : ndtape::detail::ToStringFormatter {};

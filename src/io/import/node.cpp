@@ -31,10 +31,11 @@ template <class List> std::string as_lines(const List& list) {
 template <class T> std::vector<T> from_lines(std::string_view text) {
   std::vector<T> list;
   for (std::size_t end = 0; (end = text.find('\n')) != std::string_view::npos; text.remove_prefix(end + 1)) {
+    const std::string_view line = text.substr(0, end);
     if constexpr (std::is_same_v<T, std::string_view>) {
-      list.push_back(text.substr(0, end));
-    } else if (std::from_chars(text.data(), text.data() + end, list.emplace_back()).ptr != text.data() + end) {
-      refuse("{} is no number", shown(text.substr(0, end)));
+      list.push_back(line);
+    } else if (std::from_chars(line.data(), line.data() + line.size(), list.emplace_back()).ptr != line.data() + end) {
+      refuse("{} is no number", shown(line));
     }
   }
   return list;

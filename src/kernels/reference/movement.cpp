@@ -39,8 +39,8 @@ class Indexed {
     // The values broadcast from their last axis on.
     int value_axis = values.shape.rank();
     const auto next_value_stride = [&] {
-      return --value_axis < 0 || values.shape[value_axis] == 1 ? 0
-                                                               : values.strides[value_axis] * item_size(values.dtype);
+      --value_axis;
+      return value_axis < 0 || values.shape[value_axis] == 1 ? 0 : values.strides[value_axis] * item_size(values.dtype);
     };
     const auto array_stride = [&](int i) { return array.strides[i] * item_size(array.dtype); };
     for (int i = array.shape.rank() - 1; i >= end; --i)

@@ -7,6 +7,7 @@
 
 #include "kernels/dense.hpp"
 #include "kernels/reference/kernels.hpp"
+#include "ndtape/core/pool.hpp"
 
 namespace ndtape::detail::reference {
 namespace {
