@@ -47,6 +47,10 @@ set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS O
 # With every check inlined in their unrolled loops, these take minutes each to compile. They keep the address checks.
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
   "$<$<CONFIG:Sanitize>:-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-fsanitize-address-outline-instrumentation>")
+# oneTBB's headers synchronise through its library, which ThreadSanitizer cannot see into. Inlining keeps the linker
+# from giving them another file's instrumented atomics.
+set_source_files_properties(src/runtime/workers.cpp PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O2;-fno-sanitize=thread")
 target_precompile_headers(ndtape PRIVATE <algorithm> <cmath> <functional> <map> <memory> <mutex> <optional> <string>
                           include/ndtape/dispatch/door.hpp)
 set_target_properties(ndtape PROPERTIES

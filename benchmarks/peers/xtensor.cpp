@@ -24,14 +24,11 @@ void row(const std::string& name, const Sizes& first, const Sizes& second, Array
 void peers::add_xtensor() {
   const Sizes square{2048, 2048};
   const auto add = [](In a, In b) -> Array { return a + b; };
-  const auto sum = [](In a, In) -> Array { return xt::sum(a, xt::evaluation_strategy::immediate); };
   row("add_16", {16}, {16}, add);
-  row("sum_16", {16}, {1}, sum);
   row("add", square, square, add);
   row("add_row", square, {2048}, add);
   row("add_transposed", square, square, [](In a, In b) -> Array { return a + xt::transpose(b); });
   row("exp", square, {1}, [](In a, In) -> Array { return xt::exp(a); });
-  row("sum", square, {1}, sum);
   for (const char* name : {"polynomial", "polynomial_compiled"})
     row(name, square, square, [](In a, In b) -> Array { return ((a * b + 2.F) * a - b) * (a + b) - 1.F; });
 }

@@ -47,7 +47,8 @@ class Source {
       return source.serve(command, data, static_cast<zip_int64_t>(length));
     } catch (...) {
       if (!source.failure_) source.failure_ = std::current_exception();
-      return -1;
+      // libzip 1.7 leaks its filters if it is not told the position. The write that follows fails in its place.
+      return command == ZIP_SOURCE_TELL_WRITE ? 0 : -1;
     }
   }
 

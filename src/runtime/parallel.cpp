@@ -1,6 +1,3 @@
-// The pool is oneTBB's. There the caller takes back a task that no worker has started, so a busy machine costs no more
-// than the lost core, where an OpenMP barrier waits milliseconds for a thread that is not running.
-
 #include "runtime/parallel.hpp"
 
 #include <atomic>
@@ -8,14 +5,12 @@
 #include <exception>
 #include <mutex>
 
-#include <oneapi/tbb/info.h>
-#include <oneapi/tbb/parallel_for.h>
-#include <oneapi/tbb/task_arena.h>
 #include <pthread.h>
 
 #include "ndtape/core/error.hpp"
 #include "runtime/openmp.hpp"
 #include "runtime/thread_limit.hpp"
+#include "runtime/workers.hpp"
 
 namespace ndtape {
 namespace {
@@ -38,7 +33,7 @@ bool take_pool() {
 int default_threads() {
   const char* setting = std::getenv("OMP_NUM_THREADS");
   const long wanted = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
-  return static_cast<int>(std::min<long>(wanted > 0 ? wanted : tbb::info::default_concurrency(), max_threads));
+  return static_cast<int>(std::min<long>(wanted > 0 ? wanted : detail::available_cores(), max_threads));
 }
 
 }  // namespace
@@ -90,10 +85,8 @@ void detail::run_tasks(int count, FunctionRef<void(int)> task) {
     }
     finished.fetch_add(1, std::memory_order_release);
   };
-  // An arena of its own keeps a waiting caller from picking up the host program's tasks. It is never destroyed.
-  static tbb::task_arena& arena = *new tbb::task_arena;
   started.store(0, std::memory_order_release);
-  arena.execute([&] { tbb::parallel_for(0, threads, share, tbb::static_partitioner()); });
+  run_on_workers(threads, share);
   finished.load(std::memory_order_acquire);
   if (failure) std::rethrow_exception(failure);
 }

@@ -32,6 +32,12 @@ template <class T> struct PassesFor {
     Whole ? hn::StoreU(v, d, to) : store_partial(v, d, to, width);
   }
 
+  /// The element need not exist.
+  static HWY_INLINE void prefetch(const T* data, int64_t at) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const T*>(reinterpret_cast<std::uintptr_t>(data) + at * sizeof(T)));
+  }
+
   /// Each lane's entries of `GroupValues`.
   struct Values {
     static HWY_INLINE Values of_group(const GroupValues<T>& all, int64_t group) {
@@ -125,6 +131,27 @@ template <class T> struct PassesFor {
     }
   }
 
+  /// As `along<index_of_match, Earliest>`, but skips what is before the first match cheaply, and stops at it.
+  static void first_match_along(const GroupTile<T>& tile, const GroupValues<T>& all, T* results) {
+    const auto [data, stride, groups, count] = tile;
+    for (int64_t group = 0; group < groups; ++group) {
+      const T* x = data + group * stride;
+      const V target = hn::Set(d, all.origin[group]);
+      const auto matches = [&](int64_t at) HWY_ATTR {
+        const V v = hn::LoadU(d, x + at);
+        return hn::Or(v == target, hn::IsNaN(v));
+      };
+      int64_t first = 0;
+      for (; first + 4 * lanes <= count; first += 4 * lanes) {
+        const auto low = hn::Or(matches(first), matches(first + lanes));
+        if (!hn::AllFalse(d, hn::Or(low, hn::Or(matches(first + 2 * lanes), matches(first + 3 * lanes))))) break;
+      }
+      along<index_of_match, Earliest>({x + first, 0, 1, std::min(count - first, 4 * lanes)}, {all.origin + group},
+                                      results + group);
+      results[group] += static_cast<T>(first);
+    }
+  }
+
   /// Calls `f.operator()<Whole>(first, width)` for each vector's worth of `size` elements.
   template <class F> static HWY_INLINE void for_each_vector(int64_t size, const F& f) {
     int64_t first = 0;
@@ -153,6 +180,9 @@ template <class T> struct PassesFor {
       for_each_vector(Across ? tile.groups : tile.count, [&]<bool Whole>(int64_t first, int64_t width) HWY_ATTR {
         const Values values = Across ? Values::template of_groups<Whole>(all, first, width) : of_row;
         const V x = load<Whole>(tile.data + (row * tile.stride + first), width);
+        // The next tile usually follows this one, and can come from memory while the exponentials are computed.
+        if constexpr (F == scaled_exponential && !Across)
+          prefetch(tile.data, (tile.groups + row) * tile.stride + first);
         store<Whole>(F(x, hn::Zero(d), values), out + (row * out_stride + first), width);
       });
     }
@@ -177,7 +207,7 @@ template <class T> struct PassesFor {
             .deviations = pass<deviation, Sum>(),
             .squares = pass<square, Sum>(),
             .exponentials = pass<exponential, Sum>(),
-            .first_match = {along<index_of_match, Earliest>, across<index_of_match, Earliest>, nullptr},
+            .first_match = {first_match_along, across<index_of_match, Earliest>, nullptr},
             .scaled_exponential = map_pass<scaled_exponential>(),
             .scaled = map_pass<scaled>(),
             .shifted = map_pass<shifted>(),
