@@ -19,7 +19,7 @@ template <class T> class FencedBuffer {
     mapping_ = mmap(nullptr, mapped_bytes_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
     char* first = static_cast<char*>(mapping_) + page;
-    if (mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) {
+    if (usable > 0 && mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) {
       munmap(mapping_, mapped_bytes_);
       throw std::bad_alloc();
     }
