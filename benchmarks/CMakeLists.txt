@@ -11,9 +11,10 @@ endforeach()
 add_executable(peers_benchmark peers/main.cpp peers/limits.cpp peers/ndtape.cpp peers/eigen.cpp)
 target_link_libraries(peers_benchmark PRIVATE ndtape::ndtape benchmark::benchmark Eigen3::Eigen)
 ndtape_enable_warnings(peers_benchmark)
-# GCC 12 warns of its own AVX-512 intrinsics.
 set_source_files_properties(peers/limits.cpp peers/eigen.cpp peers/xtensor.cpp PROPERTIES
-  COMPILE_OPTIONS "-march=native;-ffp-contract=fast;-w")
+  COMPILE_OPTIONS "-march=native;-ffp-contract=fast")
+# GCC 12 warns of its own AVX-512 intrinsics. Clang does not know that warning's name.
+set_property(SOURCE peers/eigen.cpp APPEND PROPERTY COMPILE_OPTIONS -Wno-unknown-warning-option -Wno-maybe-uninitialized)
 if(xtensor_FOUND)
   target_sources(peers_benchmark PRIVATE peers/xtensor.cpp)
   target_link_libraries(peers_benchmark PRIVATE xtensor)

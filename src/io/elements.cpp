@@ -6,6 +6,7 @@
 #include <ostream>
 #include <vector>
 
+#include "io/files.hpp"
 #include "kernels/copy.hpp"
 
 namespace ndtape::detail {
@@ -14,11 +15,7 @@ namespace {
 constexpr std::int64_t block_bytes = std::int64_t{1} << 20;
 
 std::int64_t read_into(std::istream& stream, char* bytes, std::int64_t count) {
-  try {
-    stream.read(bytes, count);
-  } catch (const std::ios::failure&) {  // NOLINT(bugprone-empty-catch)
-    // The caller has asked the stream for exceptions. Its state tells the same story.
-  }
+  without_stream_exceptions([&] { stream.read(bytes, count); });
   if (stream.bad()) refuse("could not be read: there was an input error");
   return stream.gcount();
 }

@@ -28,4 +28,12 @@ template <class Work> decltype(auto) speaking_of(std::string_view subject, const
 /// symbolic link keeps pointing to it. A pipe or a device cannot be replaced, and is written to directly.
 void replace_file(const std::string& path, FunctionRef<void(std::ostream&)> write);
 
+/// Runs `work` on a user's stream, which may have been asked for exceptions. Its state tells the same story afterwards.
+template <class F> void without_stream_exceptions(const F& work) {
+  try {
+    work();
+  } catch (const std::ios::failure&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
 }  // namespace ndtape::detail

@@ -41,12 +41,10 @@ void save_npy(const detail::FileName& path, const NDArray& x) {
 
 void save_npy(std::ostream& stream, const NDArray& x) {
   const detail::NpyWriter writer = prepare(x, "the stream");
-  try {
+  detail::without_stream_exceptions([&] {
     detail::on_behalf_of("save_npy", [&] { writer.write(stream); });
     stream.flush();
-  } catch (const std::ios::failure&) {  // NOLINT(bugprone-empty-catch)
-    // The caller has asked the stream for exceptions. Its state tells the same story.
-  }
+  });
   if (!stream) detail::fail("save_npy", "cannot write the stream: it is not open, is full, or has failed before");
 }
 

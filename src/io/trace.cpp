@@ -51,12 +51,10 @@ void save_trace(const detail::FileName& path, const Profiler& profiler) {
 }
 
 void save_trace(std::ostream& stream, const Profiler& profiler) {
-  try {
+  detail::without_stream_exceptions([&] {
     write_trace(stream, traced(profiler));
     stream.flush();
-  } catch (const std::ios::failure&) {  // NOLINT(bugprone-empty-catch)
-    // Reported below, as for a stream that throws nothing.
-  }
+  });
   if (!stream) detail::fail(caller, "cannot write to the stream");
 }
 

@@ -67,8 +67,9 @@ template <class T> struct PassesFor {
   }
   static HWY_INLINE V scaled(V x, V, const Values& of) { return x * of.scale; }
   static HWY_INLINE V shifted(V x, V, const Values& of) { return x - of.origin - of.offset; }
+  static HWY_INLINE auto is_match(V x, V target) { return hn::Or(x == target, hn::IsNaN(x)); }
   static HWY_INLINE V index_of_match(V x, V index, const Values& of) {
-    return hn::IfThenElse(hn::Or(x == of.origin, hn::IsNaN(x)), index, hn::Set(d, infinity));
+    return hn::IfThenElse(is_match(x, of.origin), index, hn::Set(d, infinity));
   }
 
   // Ways to combine terms.
@@ -137,10 +138,7 @@ template <class T> struct PassesFor {
     for (int64_t group = 0; group < groups; ++group) {
       const T* x = data + group * stride;
       const V target = hn::Set(d, all.origin[group]);
-      const auto matches = [&](int64_t at) HWY_ATTR {
-        const V v = hn::LoadU(d, x + at);
-        return hn::Or(v == target, hn::IsNaN(v));
-      };
+      const auto matches = [&](int64_t at) HWY_ATTR { return is_match(hn::LoadU(d, x + at), target); };
       int64_t first = 0;
       for (; first + 4 * lanes <= count; first += 4 * lanes) {
         const auto low = hn::Or(matches(first), matches(first + lanes));
