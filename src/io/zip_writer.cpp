@@ -43,6 +43,7 @@ class Source {
       return zip_error_to_data(&error, data, length);
     }
     auto& source = *static_cast<Source*>(self);
+    if (source.failure_ && command == ZIP_SOURCE_WRITE) return -1;
     try {
       return source.serve(command, data, static_cast<zip_int64_t>(length));
     } catch (...) {
