@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <span>
 
 #include "dispatch/replaced_kernels.hpp"
 #include "kernels/cpu/scratch.hpp"
@@ -13,9 +14,10 @@ namespace {
 
 using std::int64_t;
 
-/// Short enough for memory to be fetched while the block before is computed.
-constexpr int64_t block_bytes = 1024;
-constexpr int64_t shortest_row = 32;
+/// Long enough to pay for a call of each link, and short enough for all of a chain's blocks to stay in cache.
+constexpr int64_t block_bytes = 2048;
+constexpr int64_t shortest_row = 32, longest_lone_link = 256;
+constexpr int64_t line_bytes = 64, blocks_ahead = 2;
 
 /// The stride of the last axis that has more than one element.
 int64_t inner_stride(const Shape& shape, const Strides& strides, int64_t item) {
@@ -97,7 +99,7 @@ bool Chain::add(const Step& step, Program& program) {
   return true;
 }
 
-bool Chain::pays() const noexcept { return size() > 1 || (size_ == columns_ && size_ <= block_bytes / 4); }
+bool Chain::pays() const noexcept { return size() > 1 || (size_ == columns_ && size_ <= longest_lone_link); }
 
 std::vector<int> Chain::finish(FunctionRef<bool(int)> is_private) {
   std::vector<int> cached, last_use(streams_.size()), free_slots;
@@ -132,6 +134,12 @@ void Chain::run_blocks(char* const* buffers, int64_t begin, int64_t end) const {
   const int64_t per_row = (columns_ + block_ - 1) / block_, count = std::ssize(streams_);
   char* at[most_streams];
   int64_t steps[most_streams];
+  // Only some links touch memory, which would idle during the others. So each link asks for a share of a later block.
+  const int64_t share = (block_bytes / line_bytes + size() - 1) / size() * line_bytes;
+  int fetched[most_streams], fetched_count = 0;
+  for (int i = 0; i < count && per_row > blocks_ahead; ++i) {
+    if (streams_[i].slot < 0 && !streams_[i].repeated) fetched[fetched_count++] = i;
+  }
   for (int64_t next = begin; next < end;) {
     int64_t column = next % per_row * block_;
     for (int64_t i = 0; i < count; ++i) {
@@ -145,8 +153,15 @@ void Chain::run_blocks(char* const* buffers, int64_t begin, int64_t end) const {
       for (int64_t i = 0; i < count; ++i) at[i] += streams_[i].slot >= 0 ? 0 : index * streams_[i].strides.data()[axis];
     }
     for (; column < columns_ && next < end; column += block_, ++next) {
-      for (const auto& [function, s, repeated] : links_)
+      const int fetching = column + (blocks_ahead + 1) * block_ <= columns_ ? fetched_count : 0;
+      for (int64_t asked = 0; const auto& [function, s, repeated] : links_) {
+        for (const int i : std::span(fetched, fetching)) {
+          for (int64_t byte = asked; byte < std::min(asked + share, steps[i]); byte += line_bytes)
+            __builtin_prefetch(at[i] + blocks_ahead * steps[i] + byte, 0, 2);
+        }
+        asked += share;
         function(at[s[0]], at[s[1]], at[s[2]], at[s[3]], repeated, std::min(block_, columns_ - column));
+      }
       for (int64_t i = 0; i < count && column + block_ < columns_; ++i) at[i] += steps[i];
     }
   }

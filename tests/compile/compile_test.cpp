@@ -117,7 +117,7 @@ std::vector<NDArray> tangle(int seed, std::vector<NDArray> pool) {
 TEST(Compile, MatchesEagerCodeOnRandomProgramsWithWrites) {
   for (int seed = 0; seed < 100 * static_cast<int>(seed_count()); ++seed) {
     random::Generator generator(seed);
-    const Shape shape = std::array<Shape, 4>{{{3, 5}, {4, 33}, {3, 700}, {40, 1000}}}[seed % 4];
+    const Shape shape = std::array<Shape, 5>{{{3, 5}, {4, 33}, {3, 1100}, {40, 1000}, {3, 9001}}}[seed % 5];
     const NDArray ours = generator.normal(shape), theirs = ours.copy();
     const auto f = compile([&](NDArray x, NDArray y) { return tangle(seed, {x, y, ours}); });
     for (int call = 0; call < 3; ++call) {

@@ -62,6 +62,13 @@ TEST(CpuConvolution, MatchesTheReference) {
   }
 }
 
+TEST(CpuConvolution, MatchesTheReferenceAtEveryWidthOfALastTile) {
+  for (std::int64_t width = 1; width <= 70; ++width) {
+    expect_agreement({{1, 23, width}, {7, 23, 3}, {7}},
+                     [](const auto& x) { return conv1d(x[0], x[1], x[2], {.padding = 1}); });
+  }
+}
+
 TEST(CpuPooling, MatchesTheReference) {
   for (const PoolOptions& options : {PoolOptions{.kernel = 2},
                                      {.kernel = 3, .stride = {1, 2}, .padding = 1, .ceil_mode = true},

@@ -46,8 +46,9 @@ template <class D> struct Elements<D, bool> {
   }
 };
 
-/// One input of a run. A repeated value is read from a vector of copies, so that one loop serves every case.
-template <class D, class E> class Reader {
+/// One input of a run, read `Step` vectors at a time. A repeated value is read from as many vectors of copies, so that
+/// one loop serves every case.
+template <class D, class E, int Step> class Reader {
   using Form = Elements<D, E>;
   using Stored = typename Form::Stored;
   using Tag = typename Form::Tag;
@@ -55,9 +56,14 @@ template <class D, class E> class Reader {
  public:
   HWY_INLINE Reader(const void* data, bool repeated, void* copies)
       : data_(static_cast<const Stored*>(repeated ? copies : data)), index_mask_(repeated ? 0 : -1) {
-    if (repeated) hn::StoreU(hn::Set(Tag(), *static_cast<const Stored*>(data)), Tag(), static_cast<Stored*>(copies));
+    if (!repeated) return;
+    const auto value = hn::Set(Tag(), *static_cast<const Stored*>(data));
+    HWY_UNROLL(4)
+    for (int v = 0; v < Step; ++v) hn::StoreU(value, Tag(), static_cast<Stored*>(copies) + v * lane_count<D>);
   }
-  HWY_INLINE auto whole(int64_t index) const { return Form::unpack(hn::LoadU(Tag(), data_ + (index & index_mask_))); }
+  HWY_INLINE auto whole(int64_t index, int vector = 0) const {
+    return Form::unpack(hn::LoadU(Tag(), data_ + (index & index_mask_) + vector * lane_count<D>));
+  }
   HWY_INLINE auto part(int64_t index, int64_t count) const {
     return Form::unpack(load_partial(Tag(), data_ + (index & index_mask_), count));
   }
@@ -67,12 +73,19 @@ template <class D, class E> class Reader {
   int64_t index_mask_;
 };
 
-template <auto Function, class D, class Out, class... Readers>
+template <auto Function, class D, class Out, int Step, class... Readers>
 HWY_INLINE void write_run(void* out, int64_t count, const Readers... inputs) {
   using Form = Elements<D, Out>;
   const typename Form::Tag tag;
   auto* const to = static_cast<typename Form::Stored*>(out);
   int64_t i = 0;
+  if constexpr (Step > 1) {
+    for (; i + Step * lane_count<D> <= count; i += Step * lane_count<D>) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < Step; ++v)
+        hn::StoreU(Form::pack(Function(inputs.whole(i, v)...)), tag, to + i + v * lane_count<D>);
+    }
+  }
   for (; i + lane_count<D> <= count; i += lane_count<D>) {
     hn::StoreU(Form::pack(Function(inputs.whole(i)...)), tag, to + i);
   }
@@ -169,17 +182,21 @@ template <class T, class Result, class... Args, Result (*Function)(Args...)> str
   using D = hn::ScalableTag<T>;
   template <class Lanes> using Element = std::conditional_t<std::is_same_v<Lanes, hn::Mask<D>>, bool, T>;
 
-  template <std::size_t... I>
+  template <int Step, std::size_t... I>
   static void run(void* out, const void* a, const void* b, const void* c, unsigned repeated, int64_t count) {
     const void* const inputs[] = {a, b, c};
-    HWY_ALIGN T copies[sizeof...(I)][lane_count<D>];
-    write_run<Function, D, Element<Result>>(
-        out, count, Reader<D, Element<Args>>(inputs[I], (repeated >> I & 1) != 0, copies[I])...);
+    HWY_ALIGN T copies[sizeof...(I)][Step * lane_count<D>];
+    write_run<Function, D, Element<Result>, Step>(
+        out, count, Reader<D, Element<Args>, Step>(inputs[I], (repeated >> I & 1) != 0, copies[I])...);
   }
-  template <std::size_t... I> static constexpr RunFunction function(std::index_sequence<I...>) { return run<I...>; }
+  template <int Step, std::size_t... I> static constexpr RunFunction function(std::index_sequence<I...>) {
+    return run<Step, I...>;
+  }
 
-  static constexpr SimdRun named(std::string_view op, Effort effort = Effort::light) {
-    return {op, dtype_of<T>, dtype_of<Element<Result>>, effort, function(std::index_sequence_for<Args...>())};
+  /// A light op on cached data would spend as long on its loop as on its work, so it takes four vectors a step.
+  template <Effort Cost = Effort::light> static constexpr SimdRun named(std::string_view op) {
+    constexpr int step = Cost == Effort::light && lane_count<D> > 1 ? 4 : 1;
+    return {op, dtype_of<T>, dtype_of<Element<Result>>, Cost, function<step>(std::index_sequence_for<Args...>())};
   }
 };
 
@@ -194,33 +211,33 @@ template <class T> constexpr std::array<SimdRun, arithmetic_run_count / 2> runs_
       RunOf<T, F::abs>::named("abs"),
       RunOf<T, F::sign>::named("sign"),
       RunOf<T, F::square>::named("square"),
-      RunOf<T, F::sqrt>::named("sqrt", Effort::heavy),
+      RunOf<T, F::sqrt>::template named<Effort::heavy>("sqrt"),
       RunOf<T, F::reciprocal>::named("reciprocal"),
       RunOf<T, F::larger>::named("maximum"),
       RunOf<T, F::smaller>::named("minimum"),
       RunOf<T, F::clip>::named("clip"),
       RunOf<T, F::relu>::named("relu"),
       RunOf<T, F::where>::named("where"),
-      RunOf<T, F::template of<exp>>::named("exp", Effort::heavy),
-      RunOf<T, F::template of<expm1>>::named("expm1", Effort::heavy),
-      RunOf<T, F::template of<log>>::named("log", Effort::heavy),
-      RunOf<T, F::template of<log1p>>::named("log1p", Effort::heavy),
-      RunOf<T, F::template of<tanh>>::named("tanh", Effort::heavy),
-      RunOf<T, F::template of<sigmoid>>::named("sigmoid", Effort::heavy),
-      RunOf<T, F::template of<erf>>::named("erf", Effort::heavy),
-      RunOf<T, F::template of<sin>>::named("sin", Effort::heavy),
-      RunOf<T, F::template of<cos>>::named("cos", Effort::heavy),
+      RunOf<T, F::template of<exp>>::template named<Effort::heavy>("exp"),
+      RunOf<T, F::template of<expm1>>::template named<Effort::heavy>("expm1"),
+      RunOf<T, F::template of<log>>::template named<Effort::heavy>("log"),
+      RunOf<T, F::template of<log1p>>::template named<Effort::heavy>("log1p"),
+      RunOf<T, F::template of<tanh>>::template named<Effort::heavy>("tanh"),
+      RunOf<T, F::template of<sigmoid>>::template named<Effort::heavy>("sigmoid"),
+      RunOf<T, F::template of<erf>>::template named<Effort::heavy>("erf"),
+      RunOf<T, F::template of<sin>>::template named<Effort::heavy>("sin"),
+      RunOf<T, F::template of<cos>>::template named<Effort::heavy>("cos"),
       RunOf<T, F::relu_gradient>::named("relu_gradient"),
       RunOf<T, F::chain_multiply>::named("chain_multiply"),
       RunOf<T, F::chain_divide>::named("chain_divide"),
       RunOf<T, F::tanh_gradient>::named("tanh_gradient"),
       RunOf<T, F::sigmoid_gradient>::named("sigmoid_gradient"),
-      RunOf<T, F::gelu>::named("gelu", Effort::heavy),
-      RunOf<T, F::gelu_tanh>::named("gelu_tanh", Effort::heavy),
-      RunOf<T, F::silu>::named("silu", Effort::heavy),
-      RunOf<T, F::gelu_gradient>::named("gelu_gradient", Effort::heavy),
-      RunOf<T, F::gelu_tanh_gradient>::named("gelu_tanh_gradient", Effort::heavy),
-      RunOf<T, F::silu_gradient>::named("silu_gradient", Effort::heavy),
+      RunOf<T, F::gelu>::template named<Effort::heavy>("gelu"),
+      RunOf<T, F::gelu_tanh>::template named<Effort::heavy>("gelu_tanh"),
+      RunOf<T, F::silu>::template named<Effort::heavy>("silu"),
+      RunOf<T, F::gelu_gradient>::template named<Effort::heavy>("gelu_gradient"),
+      RunOf<T, F::gelu_tanh_gradient>::template named<Effort::heavy>("gelu_tanh_gradient"),
+      RunOf<T, F::silu_gradient>::template named<Effort::heavy>("silu_gradient"),
       RunOf<T, F::floor>::named("floor"),
       RunOf<T, F::ceil>::named("ceil"),
       RunOf<T, F::trunc>::named("trunc"),

@@ -14,56 +14,74 @@ namespace {
 
 using std::int64_t;
 
+/// The same run of `count` elements in each of several channels.
+template <class T> struct Runs {
+  const T* from;
+  T* to;
+  int64_t count, channels, from_stride, to_stride;
+
+  template <class Move> HWY_INLINE void for_each(const Move& move) const {
+    for (int64_t channel = 0; channel < channels; ++channel)
+      move(from + channel * from_stride, to + channel * to_stride);
+  }
+};
+
 // Masked stores are slow on some processors, so a last vector overlaps the one before, and short runs take narrow ones.
 
-template <class D, class T> HWY_INLINE void copy_cells(D d, const T* from, int64_t step, T* to, int64_t count) {
+template <class D, class T> HWY_INLINE void copy_cells(D d, const Runs<T>& runs, int64_t step) {
   constexpr int64_t lanes = lane_count<D>;
-  const int64_t last = count - lanes;
+  const int64_t count = runs.count, last = count - lanes;
   if constexpr (lanes > 1) {
-    if (last < step - 1) return copy_cells(hn::Half<D>(), from, step, to, count);
+    if (last < step - 1) return copy_cells(hn::Half<D>(), runs, step);
 #if HWY_TARGET != HWY_SCALAR
     if (step == 2) {
-      for (int64_t i = 0; i < last; i += lanes)
-        hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, from + 2 * i + lanes), hn::LoadU(d, from + 2 * i)), d, to + i);
-      const T* const end = from + 2 * last - 1;
-      return hn::StoreU(hn::ConcatOdd(d, hn::LoadU(d, end + lanes), hn::LoadU(d, end)), d, to + last);
+      return runs.for_each([=](const T* from, T* to) HWY_ATTR {
+        for (int64_t i = 0; i < last; i += lanes)
+          hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, from + 2 * i + lanes), hn::LoadU(d, from + 2 * i)), d, to + i);
+        const T* const end = from + 2 * last - 1;
+        hn::StoreU(hn::ConcatOdd(d, hn::LoadU(d, end + lanes), hn::LoadU(d, end)), d, to + last);
+      });
     }
 #endif
     if (step == 1) {
-      for (int64_t i = 0; i < last; i += lanes) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
-      return hn::StoreU(hn::LoadU(d, from + last), d, to + last);
+      return runs.for_each([=](const T* from, T* to) HWY_ATTR {
+        for (int64_t i = 0; i < last; i += lanes) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+        hn::StoreU(hn::LoadU(d, from + last), d, to + last);
+      });
     }
   }
-  for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
+  runs.for_each([=](const T* from, T* to) HWY_ATTR {
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
+  });
 }
 
-template <class D, class T> HWY_INLINE void add_to_cells(D d, T* to, int64_t step, const T* from, int64_t count) {
+template <class D, class T> HWY_INLINE void add_to_cells(D d, const Runs<T>& runs, int64_t step) {
   constexpr int64_t lanes = lane_count<D>;
-  const int64_t last = count - lanes;
+  const int64_t count = runs.count, last = count - lanes;
   if constexpr (lanes > 1) {
-    if (step == 1 && last < 0) return add_to_cells(hn::Half<D>(), to, step, from, count);
+    if (step == 1 && last < 0) return add_to_cells(hn::Half<D>(), runs, step);
     if (step == 1) {
-      const auto end = hn::LoadU(d, to + last) + hn::LoadU(d, from + last);
-      for (int64_t i = 0; i < last; i += lanes) hn::StoreU(hn::LoadU(d, to + i) + hn::LoadU(d, from + i), d, to + i);
-      return hn::StoreU(end, d, to + last);
+      return runs.for_each([=](const T* from, T* to) HWY_ATTR {
+        const auto end = hn::LoadU(d, to + last) + hn::LoadU(d, from + last);
+        for (int64_t i = 0; i < last; i += lanes) hn::StoreU(hn::LoadU(d, to + i) + hn::LoadU(d, from + i), d, to + i);
+        hn::StoreU(end, d, to + last);
+      });
     }
   }
-  for (int64_t i = 0; i < count; ++i) to[i * step] += from[i];
+  runs.for_each([=](const T* from, T* to) HWY_ATTR {
+    for (int64_t i = 0; i < count; ++i) to[i * step] += from[i];
+  });
 }
 
 // Channels are innermost, so that a segment's branches serve many copies.
 template <class Move>
 HWY_INLINE void for_each_segment(const WindowTile& tile, int64_t channels, int64_t row_stride, const Move& move) {
   constexpr int64_t together = 8;
-  const int64_t cells = tile.cells, channel_stride = tile.taps * row_stride;
   for (int64_t first = 0; first < channels; first += together) {
-    const int64_t end = std::min(channels, first + together);
     for (int64_t tap = 0; tap < tile.taps; ++tap) {
       for (const Segment segment : tile.segments(tap)) {
-        for (int64_t channel = first; channel < end; ++channel) {
-          move(channel * cells + segment.cell, channel * channel_stride + tap * row_stride + segment.window,
-               segment.count);
-        }
+        move(first * tile.cells + segment.cell, (first * tile.taps + tap) * row_stride + segment.window, segment.count,
+             std::min(together, channels - first));
       }
     }
   }
@@ -71,16 +89,18 @@ HWY_INLINE void for_each_segment(const WindowTile& tile, int64_t channels, int64
 
 template <class T>
 void gather(const WindowTile& tile, int64_t channels, const T* planes, T* matrix, int64_t row_stride) {
-  for_each_segment(tile, channels, row_stride,
-                   [=, step = tile.step](int64_t cell, int64_t entry, int64_t count)
-                       HWY_ATTR { copy_cells(hn::ScalableTag<T>(), planes + cell, step, matrix + entry, count); });
+  const int64_t step = tile.step, cells = tile.cells, entries = tile.taps * row_stride;
+  for_each_segment(tile, channels, row_stride, [=](int64_t cell, int64_t entry, int64_t count, int64_t some) HWY_ATTR {
+    copy_cells(hn::ScalableTag<T>(), Runs<T>{planes + cell, matrix + entry, count, some, cells, entries}, step);
+  });
 }
 
 template <class T>
 void scatter(const WindowTile& tile, int64_t channels, T* planes, const T* matrix, int64_t row_stride) {
-  for_each_segment(tile, channels, row_stride,
-                   [=, step = tile.step](int64_t cell, int64_t entry, int64_t count)
-                       HWY_ATTR { add_to_cells(hn::ScalableTag<T>(), planes + cell, step, matrix + entry, count); });
+  const int64_t step = tile.step, cells = tile.cells, entries = tile.taps * row_stride;
+  for_each_segment(tile, channels, row_stride, [=](int64_t cell, int64_t entry, int64_t count, int64_t some) HWY_ATTR {
+    add_to_cells(hn::ScalableTag<T>(), Runs<T>{matrix + entry, planes + cell, count, some, entries, cells}, step);
+  });
 }
 
 template <class T>

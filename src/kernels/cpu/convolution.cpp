@@ -16,7 +16,7 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t tile_bytes = 192 << 10;
+constexpr int64_t tile_bytes = 384 << 10;
 
 /// The windows in a tile of so many rows, with `extra` more columns: whole register tiles, evenly shared.
 template <class T> int64_t tile_width(int64_t windows, int64_t rows, int64_t extra) {

@@ -23,8 +23,8 @@ template <class T> struct Indirect {
   static constexpr int64_t most_depth = 320;
   static constexpr int most_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 
-  /// Computes `Rows` rows of c, from `row` on, in as many steps of `Vectors` as `columns` has, for the terms in a
-  /// range.
+  /// Computes `Rows` rows of c, from `row` on, and a range of columns in steps of `Vectors`, for the terms in a range.
+  /// Only the last vector may be partly outside the columns.
   template <int Rows, int Vectors>
   static void tiles(const IndirectProduct<T>& p, int64_t row, int64_t column, int64_t end, int64_t first,
                     int64_t last) {
@@ -52,16 +52,17 @@ template <class T> struct Indirect {
       }
 
       const T* const starts = first == 0 ? p.starts : nullptr;
-      const int64_t stride = p.c_row_stride, width = end - column;
+      const int64_t stride = p.c_row_stride, last_width = end - column - (Vectors - 1) * lanes;
       T* const c = p.c + row * stride + column;
       HWY_UNROLL(24)
       for (int s = 0; s < Rows * Vectors; ++s) {
         T* const to = c + s / Vectors * stride + s % Vectors * lanes;
-        if (Vectors > 1 || width >= lanes) {
+        if (s % Vectors < Vectors - 1 || last_width >= lanes) {
           hn::StoreU(sums[s] + (starts != nullptr ? hn::Set(d, starts[row + s / Vectors]) : hn::LoadU(d, to)), d, to);
         } else {
-          store_partial(sums[s] + (starts != nullptr ? hn::Set(d, starts[row + s]) : load_partial(d, to, width)), d, to,
-                        width);
+          store_partial(
+              sums[s] + (starts != nullptr ? hn::Set(d, starts[row + s / Vectors]) : load_partial(d, to, last_width)),
+              d, to, last_width);
         }
       }
     }
@@ -70,6 +71,8 @@ template <class T> struct Indirect {
   template <int Vectors>
   static constexpr std::array by_rows{tiles<1, Vectors>, tiles<2, Vectors>, tiles<3, Vectors>,
                                       tiles<4, Vectors>, tiles<5, Vectors>, tiles<6, Vectors>};
+  static constexpr std::array by_vectors{by_rows<1>, by_rows<2>, by_rows<std::min(3, most_vectors)>,
+                                         by_rows<most_vectors>};
 
   /// For a column that would have a vector almost to itself: the terms go in the lanes instead.
   static void lone_column(const IndirectProduct<T>& p, int64_t top, int64_t bottom, int64_t column, int64_t first,
@@ -85,7 +88,7 @@ template <class T> struct Indirect {
   /// Blocks of both operands stay in the second-level cache, and one panel of b in the first.
   static void multiply(const IndirectProduct<T>& p) {
     constexpr int64_t panel = most_vectors * lanes, height = 96;
-    const int64_t n = p.k >= 64 && p.n % lanes <= lanes / 4 ? p.n / lanes * lanes : p.n;
+    const int64_t n = p.k >= 64 && p.n % lanes <= lanes / 8 ? p.n / lanes * lanes : p.n;
     const int64_t depth = (p.k - 1) / ((p.k - 1) / most_depth + 1) + 1, whole = p.n / panel * panel;
     for (int64_t top = 0; top < p.m; top += height) {
       const int64_t bottom = std::min(p.m, top + height);
@@ -96,7 +99,7 @@ template <class T> struct Indirect {
         // With few rows or few terms there is nothing to keep, and long steps save calls.
         for (int64_t end = 0; column < n; column = end) {
           end = column >= whole ? n : p.m <= 6 || p.k <= 32 ? whole : column + panel;
-          const auto& run = column >= whole ? by_rows<1> : by_rows<most_vectors>;
+          const auto& run = by_vectors[(std::min(end - column, panel) - 1) / lanes];
           for (int64_t row = top, rows = 0; row < bottom; row += rows) {
             const int64_t left = bottom - row;
             rows = left <= 6 ? left : left <= 8 ? 4 : 6;
