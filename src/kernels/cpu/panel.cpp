@@ -79,9 +79,9 @@ struct ReductionPlan {
       elements.limit_step(std::clamp(tile_size / groups.step, fewest_rows, most_rows));
       return true;
     }
-    elements.limit_step(std::min(block, groups_are_nearer ? tile_size / groups.size : tile_size));
     // A tile that is read once, where it lies, need not fit any cache or buffer.
     const int64_t size = reading == Reading::once && elements.strides[0] == item ? 8 * tile_size : tile_size;
+    elements.limit_step(std::min(block, groups_are_nearer ? tile_size / groups.size : size));
     if (groups.size > 1) groups.limit_step(std::min(max_panel_groups, size / elements.step));
     return false;
   }

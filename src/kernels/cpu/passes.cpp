@@ -23,6 +23,8 @@ template <class T> struct PassesFor {
   static constexpr D d{};
   static constexpr int64_t lanes = lane_count<D>;
   static constexpr T infinity = std::numeric_limits<T>::infinity();
+  /// The most terms that are added one after another.
+  static constexpr int64_t longest_chain = 64;
 
   /// Loads and stores `width` lanes, which are all of them if `Whole`.
   template <bool Whole> static HWY_INLINE V load(const T* from, int64_t width) {
@@ -123,7 +125,11 @@ template <class T> struct PassesFor {
       const T* x = data + group * stride;
       const Values values = Values::of_group(all, group);
       V index = hn::Iota(d, T{0});
-      V total = fold<F, Combine, true>(x, lanes, whole / lanes, lanes, values, index, lanes);
+      V total = hn::Set(d, Combine::identity);
+      for (int64_t first = 0; first < whole; first += 4 * longest_chain * lanes) {
+        const int64_t vectors = std::min((whole - first) / lanes, 4 * longest_chain);
+        total = Combine::of(total, fold<F, Combine, true>(x + first, lanes, vectors, lanes, values, index, lanes));
+      }
       if (rest > 0) {
         const V terms = F(load_partial(d, x + whole, rest), index, values);
         total = Combine::of(total, hn::IfThenElse(hn::FirstN(d, rest), terms, hn::Set(d, Combine::identity)));
@@ -157,11 +163,34 @@ template <class T> struct PassesFor {
     if (lanes > 1 && first < size) f.template operator()<false>(first, size - first);
   }
 
+  /// Folds four adjacent vectors of groups together. Rows that are a power of two apart evict each other from the
+  /// cache, so each line must be used up at one visit.
+  template <Term F, class Combine>
+  static HWY_INLINE void across_lines(const GroupTile<T>& tile, const GroupValues<T>& all, int64_t first, T* results) {
+    const V identity = hn::Set(d, Combine::identity);
+    V chains[] = {identity, identity, identity, identity}, index = hn::Zero(d);
+    Values values[4];
+    HWY_UNROLL(4)
+    for (int v = 0; v < 4; ++v) values[v] = Values::template of_groups<true>(all, first + v * lanes, lanes);
+    for (int64_t i = 0; i < tile.count; ++i, index += hn::Set(d, T{1})) {
+      const T* const row = tile.data + (i * tile.stride + first);
+      HWY_UNROLL(4)
+      for (int v = 0; v < 4; ++v)
+        chains[v] = Combine::of(chains[v], F(hn::LoadU(d, row + v * lanes), index, values[v]));
+    }
+    HWY_UNROLL(4)
+    for (int v = 0; v < 4; ++v) hn::StoreU(chains[v], d, results + first + v * lanes);
+  }
+
   template <Term F, class Combine>
   static void across(const GroupTile<T>& given, const GroupValues<T>& shared, T* results) {
     const GroupTile<T> tile = given;
     const GroupValues<T> all = shared;
-    for_each_vector(tile.groups, [&]<bool Whole>(int64_t first, int64_t width) HWY_ATTR {
+    int64_t done = 0;
+    for (; tile.count <= longest_chain && done + 4 * lanes <= tile.groups; done += 4 * lanes)
+      across_lines<F, Combine>(tile, all, done, results);
+    for_each_vector(tile.groups - done, [&]<bool Whole>(int64_t at, int64_t width) HWY_ATTR {
+      const int64_t first = done + at;
       const Values values = Values::template of_groups<Whole>(all, first, width);
       V index = hn::Zero(d);
       const V total = fold<F, Combine, Whole>(tile.data + first, tile.stride, tile.count, width, values, index, 1);
@@ -198,7 +227,7 @@ template <class T> struct PassesFor {
   template <Term F> static constexpr MapPass<T> map_pass() { return {map<F, false>, map<F, true>}; }
 
   static constexpr Passes<T> all() {
-    return {.block = 256 * lanes,
+    return {.block = 16 * longest_chain * lanes,
             .sum = pass<itself, Sum>(),
             .max = pass<itself, Extreme<true>>(),
             .min = pass<itself, Extreme<false>>(),
