@@ -1,5 +1,6 @@
 #include "check/judge.hpp"
 
+#include <algorithm>
 #include <vector>
 
 namespace ndtape::detail {
@@ -135,6 +136,16 @@ double measured_noise(const std::vector<Step>& steps, double Probe::*slope, doub
   return any ? noise : infinity;
 }
 
+/// Whether a difference is negligible beside the gradient's scale, and moves the outputs by so few units in the last
+/// place that a rounding inside the function explains it. In a saturating tail such roundings are too few to measure.
+bool is_lost_in_a_tail(double tape, const Judgement& result, const std::vector<Step>& steps, const Standard& standard) {
+  const double apart = std::abs(tape - result.numerical);
+  return apart <= standard.precision.match * standard.scale && std::ranges::any_of(steps, [&](const Step& s) {
+           return std::min(s.probe.left_step, s.probe.right_step) >= result.step / 2 &&
+                  apart * s.probe.right_step <= 64 * s.probe.noise;
+         });
+}
+
 Judgement judge_at_fixed_step(Line& line, const Standard& standard) {
   const Probe probe = line.probe(*standard.fixed_step);
   const double tape = line.tape_slope();
@@ -183,7 +194,8 @@ Judgement judge(Line& line, const Standard& standard) {
     const bool was_right = result.verdict == Verdict::right;
     result = conclude(tape, wary, standard);
     // A fine staircase is flat if it is meant, and has a slope if it is round-off.
-    if (was_right && result.verdict == Verdict::wrong) result.verdict = Verdict::noisy;
+    if (result.verdict == Verdict::wrong && (was_right || is_lost_in_a_tail(tape, result, taken, standard)))
+      result.verdict = Verdict::noisy;
   }
   if (std::isnan(tape)) result.verdict = Verdict::wrong;
   return result;

@@ -7,6 +7,7 @@
 #include "dispatch/op_def.hpp"
 #include "ndtape/check/check_gradients.hpp"
 #include "ndtape/ops/arithmetic.hpp"
+#include "ndtape/ops/comparisons.hpp"
 #include "ndtape/ops/copies.hpp"
 #include "ndtape/ops/random.hpp"
 #include "runtime/observer.hpp"
@@ -25,6 +26,13 @@ Arrays each_converted(const Arrays& arrays, const Arrays& like) {
   Arrays result;
   for (const NDArray& x : arrays) result.push_back(converted(x, like[result.size()].dtype()));
   return result;
+}
+
+/// `x`, with an infinity for each value that is too large for `dtype`.
+NDArray overflowed(const NDArray& x, DType dtype) {
+  if (!is_inexact(x.dtype()) || !is_inexact(dtype) || x.dtype() == dtype) return x;
+  const NDArray rounded = converted(x, dtype).astype(x.dtype());
+  return where(isinf(rounded), rounded, x);
 }
 
 class Validator {
@@ -58,8 +66,11 @@ class Validator {
   testing::Tolerance tolerance_for(const NDArray& expected, double rounding, const Arrays& inputs) const {
     if (!is_inexact(expected.dtype())) return options_.tolerance;
     double scale = largest_finite(reals_of(expected));
-    for (const NDArray& x : inputs)
-      scale = std::max(scale, is_inexact(x.dtype()) ? std::min(largest_finite(reals_of(x)), 1.0) : 0);
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      // Integers take part where the op computes with them, and not as indices.
+      if (is_inexact(inputs[i].dtype()) || (def_.custom == nullptr && def_.promoted.contains(i)))
+        scale = std::max(scale, std::min(largest_finite(reals_of(inputs[i])), 1.0));
+    }
     const double units = rounding > 1e-5 ? 4 : 64;
     return {options_.tolerance.rtol.value_or(units * rounding),
             options_.tolerance.atol.value_or(units * rounding * scale)};
@@ -78,8 +89,8 @@ class Validator {
       for (const Arrays* arrays : {&actual, &expected, &inputs}) {
         for (const NDArray& x : *arrays) rounding = std::max(rounding, is_inexact(x.dtype()) ? epsilon(x.dtype()) : 0);
       }
-      const std::string difference =
-          describe_difference(actual[i], expected[i], tolerance_for(expected[i], rounding, inputs));
+      const NDArray target = overflowed(expected[i], actual[i].dtype());
+      const std::string difference = describe_difference(actual[i], target, tolerance_for(target, rounding, inputs));
       if (difference.empty()) continue;
       result_.failures.push_back(fmt::format("{} {} differs {}, {}", what, i, context, difference));
       return false;

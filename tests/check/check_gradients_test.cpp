@@ -60,6 +60,20 @@ TEST(CheckGradients, PassesAFlatFunctionButNotOneThatClaimsASlope) {
             "straight_through");
 }
 
+TEST(CheckGradients, AllowsForCancellationInASaturatingTail) {
+  // The slope of the tanh form of gelu, as textbooks write it. 1 - gate loses every digit near x = 7.
+  const auto f = [](Arg x) {
+    const NDArray gate = sigmoid(x * (1.6 + 0.07 * square(x)));
+    return gate + gate * (1 - gate) * x * (1.6 + 0.21 * square(x));
+  };
+  EXPECT_THAT(check_gradients(f, {concat({array({0.5}), linspace(6.0, 8.0, 200)})}), Passes());
+}
+
+TEST(CheckGradients, FindsAWrongEntryThatIsTinyBesideTheOthers) {
+  const auto f = [](Arg x) { return scaled_sin(array({1.0, 1.001}))(x) * array({1.0, 1e-8}); };
+  EXPECT_EQ(check_gradients(f, {array({0.1, 0.3})}).count(Verdict::wrong), 1);
+}
+
 TEST(CheckGradients, SeesErrorsOfTheSizeThatItReports) {
   for (const double offset : {0.0, 1e9}) {
     const auto with_error = [&](double error) {

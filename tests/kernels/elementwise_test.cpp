@@ -25,7 +25,7 @@ struct Case : TunedKernel {
   Tolerance tolerance() const {
     static const std::set<std::string_view> approximate{"exp",     "expm1", "log", "log1p", "tanh",
                                                         "sigmoid", "erf",   "sin", "cos"};
-    // These take 1 + erf(x) or 1 - sigmoid(x), whose error is not relative to the result.
+    // These take 1 + erf(x), or terms that cancel, so the error is not relative to the result.
     if (op.name().starts_with("gelu") || op.name().starts_with("silu"))
       return {.epsilons = 16, .floor = 4, .signed_zeros = false};
     return {.epsilons = approximate.contains(op.name()) ? 4.0 : 0.0};
@@ -227,6 +227,16 @@ TEST(CpuElementwise, TouchesNothingPastTheEndOfAnArray) {
       EXPECT_TRUE(agree(flip(x, 1).copy(), ones({5, size})));
     }
   });
+}
+
+TEST(CpuElementwise, GatedGradientsKeepTheirDigitsWhereTheGateIsNearlyOpen) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const NDArray x = linspace(3.0, 40.0, 500).astype(dtype);
+    for (const char* name : {"silu_gradient", "gelu_tanh_gradient"}) {
+      const auto slopes = [&] { return find_op(name).run({ones_like(x), x})[0]; };
+      for_each_simd_target([&] { EXPECT_TRUE(agree(slopes(), on_reference(slopes), {.epsilons = 3})) << name; });
+    }
+  }
 }
 
 TEST(SimdRuns, AreFoundByOpAndDtypeAndCanBeChained) {

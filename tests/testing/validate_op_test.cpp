@@ -76,6 +76,14 @@ TEST(ValidateOp, FindsDtypesThatDisagree) {
   EXPECT_THAT(failure_of(op), HasSubstr("in float32 from float64"));
 }
 
+TEST(ValidateOp, ExpectsAnInfinityOnlyWhereANarrowDtypeOverflows) {
+  // The gradient for the divisor is -1e6 times the upstream one, and float16 ends at 65504.
+  EXPECT_THAT(validate_op(find_op("divide"), {array({1.0, 1.0, 1.0}), array({1e-3, -1e-3, 1e-3})}), Passes());
+  const auto early = custom_op("early", [](Arg x) { return x * 1e3 * 1e3 * 1e-6; },
+                               {.dtypes = {DType::float16, DType::float32, DType::float64}});
+  EXPECT_THAT(failure_of(early), HasSubstr("in float16 from float64"));
+}
+
 TEST(ValidateOp, FindsWrongFirstAndSecondGradients) {
   EXPECT_THAT(failure_of(custom_op("first", sin, [](Arg g, Arg y, Arg) { return g * y; })),
               HasSubstr("culprit  first"));

@@ -133,24 +133,25 @@ template <class T> struct Functions {
   static HWY_INLINE V normal_gate(V x) {
     return hn::MulAdd(erf(d, x * number(gates::root_half)), number(0.5), number(0.5));
   }
-  static HWY_INLINE V cubic_gate(V x) {
-    return sigmoid(d, x * hn::MulAdd(x * x, number(gates::cubic), number(gates::linear)));
+  static HWY_INLINE V cubic(V x) { return x * hn::MulAdd(x * x, number(gates::cubic), number(gates::linear)); }
+  /// sigmoid(u) + sigmoid'(u) · factor. The slope is not taken from 1 - sigmoid(u), which cancels for a large u.
+  static HWY_INLINE V gated_slope(V u, V factor) {
+    const V e = math::capped_exp(d, u | hn::SignBit(d)), larger_side = one() / (one() + e);
+    const V smaller_side = e * larger_side;
+    return hn::IfThenElse(u < zero(), smaller_side, larger_side) + chain_multiply(smaller_side * larger_side, factor);
   }
   static HWY_INLINE V gelu(V x) { return chain_multiply(normal_gate(x), x); }
-  static HWY_INLINE V gelu_tanh(V x) { return chain_multiply(cubic_gate(x), x); }
+  static HWY_INLINE V gelu_tanh(V x) { return chain_multiply(sigmoid(d, cubic(x)), x); }
   static HWY_INLINE V silu(V x) { return chain_multiply(sigmoid(d, x), x); }
   static HWY_INLINE V gelu_gradient(V g, V x) {
     const V density = math::capped_exp(d, x * x * number(-0.5)) * number(gates::normal_peak);
     return chain_multiply(g, normal_gate(x) + chain_multiply(density, x));
   }
   static HWY_INLINE V gelu_tanh_gradient(V g, V x) {
-    const V gate = cubic_gate(x), inner = hn::MulAdd(x * x, number(3 * gates::cubic), number(gates::linear));
-    return chain_multiply(g, gate + chain_multiply(gate * (one() - gate), inner * x));
+    const V inner = hn::MulAdd(x * x, number(3 * gates::cubic), number(gates::linear));
+    return chain_multiply(g, gated_slope(cubic(x), inner * x));
   }
-  static HWY_INLINE V silu_gradient(V g, V x) {
-    const V gate = sigmoid(d, x);
-    return chain_multiply(g, gate + chain_multiply(gate * (one() - gate), x));
-  }
+  static HWY_INLINE V silu_gradient(V g, V x) { return chain_multiply(g, gated_slope(x, x)); }
 
 #if HWY_TARGET == HWY_SCALAR
   // Highway's own are wrong for zeros and just below a half.

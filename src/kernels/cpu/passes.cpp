@@ -170,9 +170,8 @@ template <class T> struct PassesFor {
     const V identity = hn::Set(d, Combine::identity);
     V chains[] = {identity, identity, identity, identity}, index = hn::Zero(d);
     // An implicit constructor of Values would not be compiled for the target.
-    const auto values_at = [&](int v) HWY_ATTR {
-      return Values::template of_groups<true>(all, first + v * lanes, lanes);
-    };
+    const auto values_at = [&](int v)
+                               HWY_ATTR { return Values::template of_groups<true>(all, first + v * lanes, lanes); };
     const Values values[] = {values_at(0), values_at(1), values_at(2), values_at(3)};
     for (int64_t i = 0; i < tile.count; ++i, index += hn::Set(d, T{1})) {
       const T* const row = tile.data + (i * tile.stride + first);
