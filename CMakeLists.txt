@@ -47,6 +47,7 @@ set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS O
 # With every check inlined in their unrolled loops, these take minutes each to compile. They keep the address checks.
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
   "$<$<CONFIG:Sanitize>:-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-fsanitize-address-outline-instrumentation>")
+set_property(SOURCE src/kernels/cpu/pair_runs.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 # oneTBB's headers synchronise through its library, which ThreadSanitizer cannot see into. Inlining keeps the linker
 # from giving them another file's instrumented atomics.
 set_source_files_properties(src/runtime/workers.cpp PROPERTIES

@@ -80,7 +80,7 @@ bool Chain::add(const Step& step, Program& program) {
   }
   Chain longer = *this;
   longer.shape_ = y.shape;
-  Link link{run->function, {}};
+  Link link{run->function, {}, 0, run};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     link.streams[i + 1] = longer.stream_of(inputs[i], false);
     if (link.streams[i + 1] < 0) return false;
@@ -101,8 +101,39 @@ bool Chain::add(const Step& step, Program& program) {
 
 bool Chain::pays() const noexcept { return size() > 1 || (size_ == columns_ && size_ <= longest_lone_link); }
 
+/// One link for two, where the second takes the first's output as one of its operands.
+std::optional<Chain::Link> Chain::paired(const Link& first, const Link& second) const {
+  const int between = first.streams[0], output = second.streams[0];
+  const bool swapped = second.streams[2] == between;
+  if (swapped == (second.streams[1] == between) || output == between) return std::nullopt;
+  Link pair{cpu::find_pair_run(*first.run, *second.run, swapped),
+            {output, first.streams[1], first.streams[2] == between ? output : first.streams[2],
+             second.streams[swapped ? 1 : 2]}};
+  for (int i = 0; i < cpu::max_run_inputs; ++i) pair.repeated |= streams_[pair.streams[i + 1]].repeated ? 1U << i : 0;
+  return pair.function != nullptr ? std::optional(pair) : std::nullopt;
+}
+
+/// Joins neighbours whose value between them nothing else uses, and returns the buffers of those values.
+std::vector<int> Chain::pair_links(FunctionRef<bool(int)> is_private) {
+  std::vector<int> unused;
+  for (int i = 0; i + 1 < size(); ++i) {
+    const int between = links_[i].streams[0];
+    const auto uses = [&](const Link& link) { return std::ranges::count(link.streams, between) > 0; };
+    const Stream& stream = streams_[between];
+    if (!stream.made_here || !is_private(stream.buffer) || std::ranges::count_if(links_, uses) != 2) continue;
+    if (const std::optional<Link> pair = paired(links_[i], links_[i + 1])) {
+      links_[i] = *pair;
+      links_.erase(links_.begin() + i + 1);
+      unused.push_back(stream.buffer);
+      // No link names it now, and it must not be taken for memory.
+      streams_[between].slot = 0;
+    }
+  }
+  return unused;
+}
+
 std::vector<int> Chain::finish(FunctionRef<bool(int)> is_private) {
-  std::vector<int> cached, last_use(streams_.size()), free_slots;
+  std::vector<int> cached = pair_links(is_private), last_use(streams_.size()), free_slots;
   for (int i = 0; i < size(); ++i) {
     for (const int stream : links_[i].streams) last_use[stream] = i;
   }
@@ -154,7 +185,7 @@ void Chain::run_blocks(char* const* buffers, int64_t begin, int64_t end) const {
     }
     for (; column < columns_ && next < end; column += block_, ++next) {
       const int fetching = column + (blocks_ahead + 1) * block_ <= columns_ ? fetched_count : 0;
-      for (int64_t asked = 0; const auto& [function, s, repeated] : links_) {
+      for (int64_t asked = 0; const auto& [function, s, repeated, run] : links_) {
         for (const int i : std::span(fetched, fetching)) {
           for (int64_t byte = asked; byte < std::min(asked + share, steps[i]); byte += line_bytes)
             __builtin_prefetch(at[i] + blocks_ahead * steps[i] + byte, 0, 2);

@@ -3,6 +3,7 @@
 // Consecutive element-wise steps of one shape, run block by block so that what passes between them stays in the cache.
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "compile/program.hpp"
@@ -44,9 +45,13 @@ class Chain {
     /// The output and then the inputs, with the output again in place of those that the op lacks.
     std::array<int, 1 + cpu::max_run_inputs> streams;
     unsigned repeated = 0;
+    /// Null for a pair of ops.
+    const cpu::SimdRun* run = nullptr;
   };
 
   int stream_of(const Place& place, bool writes);
+  std::optional<Link> paired(const Link& first, const Link& second) const;
+  std::vector<int> pair_links(FunctionRef<bool(int buffer)> is_private);
   void run_blocks(char* const* buffers, std::int64_t begin, std::int64_t end) const;
 
   Shape shape_;

@@ -5,6 +5,7 @@
 #include "support/gradients.hpp"
 #include "support/samples.hpp"
 #include "support/seeds.hpp"
+#include "support/simd_targets.hpp"
 
 namespace ndtape::test {
 namespace {
@@ -127,6 +128,35 @@ TEST(Compile, MatchesEagerCodeOnRandomProgramsWithWrites) {
       expected.insert(expected.end(), {x2, y2, theirs});
       for (std::size_t i = 0; i < found.size(); ++i)
         ASSERT_TRUE(array_equal(found[i], expected[i])) << seed << " " << i;
+    }
+  }
+}
+
+TEST(Compile, RoundsEachPairOfCheapOpsAsEagerCodeDoes) {
+  using Arg = const NDArray&;
+  const std::vector<NDArray (*)(Arg, Arg)> ops{[](Arg a, Arg b) { return a + b; }, [](Arg a, Arg b) { return a - b; },
+                                               [](Arg a, Arg b) { return b - a; }, [](Arg a, Arg b) { return a * b; },
+                                               [](Arg a, Arg) { return relu(a); }};
+  const auto every_pair = [&](Arg a, Arg b, Arg c) {
+    std::vector<NDArray> results;
+    // A different start for each keeps the compiler from sharing the first op among pairs.
+    for (const auto first : ops) {
+      for (const auto second : ops) results.push_back(second(first(a / (std::ssize(results) + 1), b), c));
+    }
+    return results;
+  };
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    random::Generator generator(1);
+    const NDArray a = generator.normal({3, 1201}, dtype);
+    for (const Shape& shape : {Shape{3, 1201}, Shape{3, 1}}) {
+      const NDArray b = generator.normal(shape, dtype), c = generator.normal(shape, dtype);
+      for_each_simd_target([&] {
+        const std::vector<NDArray> expected = every_pair(a, b, c);
+        const auto f = compile(every_pair);
+        f(a, b, c);
+        const std::vector<NDArray> found = f(a, b, c);
+        for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_THAT(found[i], testing::ArrayEq(expected[i])) << i;
+      });
     }
   }
 }

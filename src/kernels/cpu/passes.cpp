@@ -209,8 +209,10 @@ template <class T> struct PassesFor {
         const Values values = Across ? Values::template of_groups<Whole>(all, first, width) : of_row;
         const V x = load<Whole>(tile.data + (row * tile.stride + first), width);
         // The next tile usually follows this one, and can come from memory while the exponentials are computed.
-        if constexpr (F == scaled_exponential && !Across)
+        if constexpr (F == scaled_exponential && !Across) {
           prefetch(tile.data, (tile.groups + row) * tile.stride + first);
+          prefetch(out, (tile.groups + row) * out_stride + first);
+        }
         store<Whole>(F(x, hn::Zero(d), values), out + (row * out_stride + first), width);
       });
     }

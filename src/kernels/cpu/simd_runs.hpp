@@ -45,4 +45,8 @@ const SimdRun* conversion_run(DType from, DType to);
 /// The run of any op that has one, or null. The search is by name, so keep the answer.
 const SimdRun* find_run(std::string_view op, DType dtype, DType result);
 
+/// The function for second(first(a, b), c), or if `swapped` for second(c, first(a, b)). Only a few cheap ops pair, and
+/// others give null.
+RunFunction find_pair_run(const SimdRun& first, const SimdRun& second, bool swapped);
+
 }  // namespace ndtape::detail::cpu
