@@ -45,6 +45,7 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+target_link_libraries(kernels_test PRIVATE ndtape::openblas)
 target_link_libraries(interop_test PRIVATE Eigen3::Eigen)
 target_link_libraries(docs_test PRIVATE Eigen3::Eigen)
 if(dlpack_FOUND)
