@@ -84,7 +84,6 @@ bool Chain::add(const Step& step, Program& program) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     link.streams[i + 1] = longer.stream_of(inputs[i], false);
     if (link.streams[i + 1] < 0) return false;
-    if (longer.streams_[link.streams[i + 1]].repeated) link.repeated |= 1U << i;
   }
   link.streams[0] = longer.stream_of(step.outputs[0], true);
   if (link.streams[0] < 0) return false;
@@ -106,10 +105,9 @@ std::optional<Chain::Link> Chain::paired(const Link& first, const Link& second) 
   const int between = first.streams[0], output = second.streams[0];
   const bool swapped = second.streams[2] == between;
   if (swapped == (second.streams[1] == between) || output == between) return std::nullopt;
-  Link pair{cpu::find_pair_run(*first.run, *second.run, swapped),
-            {output, first.streams[1], first.streams[2] == between ? output : first.streams[2],
-             second.streams[swapped ? 1 : 2]}};
-  for (int i = 0; i < cpu::max_run_inputs; ++i) pair.repeated |= streams_[pair.streams[i + 1]].repeated ? 1U << i : 0;
+  const Link pair{cpu::find_pair_run(*first.run, *second.run, swapped),
+                  {output, first.streams[1], first.streams[2] == between ? output : first.streams[2],
+                   second.streams[swapped ? 1 : 2]}};
   return pair.function != nullptr ? std::optional(pair) : std::nullopt;
 }
 
@@ -134,6 +132,11 @@ std::vector<int> Chain::pair_links(FunctionRef<bool(int)> is_private) {
 
 std::vector<int> Chain::finish(FunctionRef<bool(int)> is_private) {
   std::vector<int> cached = pair_links(is_private), last_use(streams_.size()), free_slots;
+  for (Link& link : links_) {
+    for (int i = 0; i < cpu::max_run_inputs; ++i) {
+      if (streams_[link.streams[i + 1]].repeated) link.repeated |= 1U << i;
+    }
+  }
   for (int i = 0; i < size(); ++i) {
     for (const int stream : links_[i].streams) last_use[stream] = i;
   }

@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/pair_runs.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/functions-inl.hpp"
 #include "kernels/cpu/run_of-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,14 +24,14 @@ constexpr std::array<std::string_view, 4> names{"add", "multiply", "relu", "subt
 constexpr std::size_t second_count = names.size() + 1;
 
 template <class T> struct Pairs {
-  using D = hn::ScalableTag<T>;
-  using V = hn::Vec<D>;
+  using F = Functions<T>;
+  using V = typename F::V;
 
   template <std::size_t Op> static HWY_INLINE V one(V a, V b) {
-    if (Op == 0) return a + b;
-    if (Op == 1) return a * b;
-    if (Op == 2) return hn::IfThenZeroElse(a <= hn::Zero(D()), a);
-    return Op == 3 ? a - b : b - a;
+    if (Op == 0) return F::add(a, b);
+    if (Op == 1) return F::multiply(a, b);
+    if (Op == 2) return F::relu(a);
+    return Op == 3 ? F::subtract(a, b) : F::subtract(b, a);
   }
   template <std::size_t Pair> static HWY_INLINE V both(V a, V b, V c) {
     return one<Pair % second_count>(one<Pair / second_count>(a, b), c);
