@@ -30,7 +30,7 @@ target_compile_features(ndtape PUBLIC cxx_std_20)
 target_include_directories(ndtape
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
-target_include_directories(ndtape SYSTEM PRIVATE ${NDTAPE_PROTOZERO_INCLUDE_DIR})
+target_include_directories(ndtape SYSTEM PRIVATE ${NDTAPE_PROTOZERO_INCLUDE_DIR} ${NDTAPE_LAPACK_INCLUDE_DIR})
 target_link_libraries(ndtape
   PUBLIC fmt::fmt
   PRIVATE hwy::hwy ndtape::openblas ndtape::libzip TBB::tbb $<BUILD_INTERFACE:Eigen3::Eigen>
