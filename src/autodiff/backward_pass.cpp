@@ -4,7 +4,6 @@
 
 #include "ndtape/ops/arithmetic.hpp"
 #include "ndtape/ops/copies.hpp"
-#include "ndtape/ops/creation.hpp"
 #include "runtime/arena.hpp"
 
 namespace ndtape::detail {
@@ -62,10 +61,7 @@ void BackwardPass::run(std::span<const NDArray> upstream, std::span<NDArray> gra
   for (auto index = static_cast<std::int32_t>(recording_.entries.size()) - 1;; --index) {
     for (; !requests_.empty() && requests_.back().made_by == index; requests_.pop_back()) {
       const Request& request = requests_.back();
-      gradients[request.position] =
-          store_.has(request.use.slot)
-              ? store_.read(request.use)
-              : zeros(recording_.layouts.get(request.use.layout).shape, recording_.slots[request.use.slot].dtype);
+      if (store_.has(request.use.slot)) gradients[request.position] = store_.read(request.use);
     }
     if (requests_.empty()) return;
     step(recording_.entries[index]);

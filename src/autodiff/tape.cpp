@@ -2,6 +2,7 @@
 
 #include "autodiff/backward_pass.hpp"
 #include "ndtape/ops/copies.hpp"
+#include "ndtape/ops/creation.hpp"
 #include "ndtape/ops/views.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/substitution.hpp"
@@ -94,7 +95,7 @@ void detail::without_recording(FunctionRef<void()> work) {
 
 void detail::gradients_into(Tape& tape, const NDArray& target, std::span<const NDArray> sources,
                             std::span<NDArray> gradients) {
-  tape.differentiate({&target, 1}, sources, {}, gradients);
+  tape.differentiate({&target, 1}, sources, {}, gradients, false);
 }
 
 Tape::Pause::Pause(Recording& recording) noexcept : recording_(recording) { recording.mute(); }
@@ -125,7 +126,7 @@ void Tape::watch(std::span<const NDArray> arrays) {
 Tape::Pause Tape::pause() { return Pause(usable("Tape::pause")); }
 
 void Tape::differentiate(std::span<const NDArray> targets, std::span<const NDArray> sources,
-                         std::span<const NDArray> upstream, std::span<NDArray> gradients) {
+                         std::span<const NDArray> upstream, std::span<NDArray> gradients, bool zeros_for_unused) {
   Recording& recording = usable(gradient_name);
   std::vector<NDArray> stand_ins;
   if (detail::substitution != nullptr) {
@@ -148,8 +149,12 @@ void Tape::differentiate(std::span<const NDArray> targets, std::span<const NDArr
   recording.check_snapshots();
   detail::BackwardPass(recording, sources, targets, !reusable_).run(seeds, gradients);
   seeds.clear();
-  for (NDArray& gradient : gradients) {
-    if (!detail::owns_alone(gradient)) gradient = gradient.copy();
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i].defined()) {
+      if (zeros_for_unused) gradients[i] = zeros(sources[i].shape(), sources[i].dtype());
+    } else if (!detail::owns_alone(gradients[i])) {
+      gradients[i] = gradients[i].copy();
+    }
   }
 }
 

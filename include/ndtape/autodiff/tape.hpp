@@ -19,7 +19,8 @@ class Recording;
 bool is_recorded(const NDArray& x);
 /// Runs `work` with all of this thread's tapes paused.
 void without_recording(FunctionRef<void()> work);
-/// `tape.gradient(target, sources)` into a list of the caller's, which has room for each source.
+/// `tape.gradient(target, sources)` into a list of the caller's, which has an undefined array for each source. That of
+/// a source which the target does not depend on stays so.
 void gradients_into(Tape& tape, const NDArray& target, std::span<const NDArray> sources, std::span<NDArray> gradients);
 
 }  // namespace detail
@@ -79,7 +80,7 @@ class Tape {
 
   detail::Recording& usable(std::string_view caller) const;
   void differentiate(std::span<const NDArray> targets, std::span<const NDArray> sources,
-                     std::span<const NDArray> upstream, std::span<NDArray> gradients);
+                     std::span<const NDArray> upstream, std::span<NDArray> gradients, bool zeros_for_unused = true);
 
   detail::Recording* recording_;
   bool reusable_;
