@@ -1,5 +1,7 @@
 #include "nn/parameters.hpp"
 
+#include <algorithm>
+#include <cstdint>
 #include <map>
 #include <string>
 
@@ -8,6 +10,16 @@
 #include "ndtape/autodiff/tape.hpp"
 
 namespace ndtape::detail {
+
+namespace {
+
+/// By address, since two borrowed arrays can share memory without sharing a storage.
+bool memory_overlaps(const Storage& a, const Storage& b) {
+  const auto first = reinterpret_cast<std::uintptr_t>(a.data), second = reinterpret_cast<std::uintptr_t>(b.data);
+  return first < second + b.bytes && second < first + a.bytes;
+}
+
+}  // namespace
 
 bool same_parameter(const NDArray& a, const NDArray& b) {
   if (raw(a).bytes() != raw(b).bytes() || a.size() != b.size()) return false;
@@ -57,6 +69,14 @@ void restore(const NamedArrays& arrays, const NamedArrays& values, const Restori
   for (const auto& [name, value] : values) {
     if (how.strict && !arrays.contains(name)) faults.push_back(fmt::format("nothing is named {:?}", name));
   }
+  const auto is_known = [&](const auto& entry) { return arrays.contains(entry.first); };
+  if (!how.strict && !(arrays.empty() && values.empty()) && std::ranges::none_of(values, is_known)) {
+    const auto example = [](const NamedArrays& x) {
+      return x.empty() ? "none" : fmt::format("{:?}", x.begin()->first);
+    };
+    refuse("no name matches: the first that is given is {}, and the first of the layer is {}", example(values),
+           example(arrays));
+  }
   constexpr std::size_t most_shown = 12;
   if (const std::size_t count = faults.size(); count > most_shown) {
     faults.resize(most_shown);
@@ -64,9 +84,16 @@ void restore(const NamedArrays& arrays, const NamedArrays& values, const Restori
   }
   if (!faults.empty()) refuse("{}", fmt::format("{}", fmt::join(faults, "; ")));
   without_recording([&] {
+    std::vector<std::pair<NDArray, NDArray>> writes;
     for (const auto& [name, value] : values) {
-      if (const auto found = arrays.find(name); found != arrays.end()) found->second.assign(value);
+      const auto found = arrays.find(name);
+      if (found == arrays.end()) continue;
+      const Storage& source = storage(value);
+      const bool overwritten =
+          std::ranges::any_of(writes, [&](const auto& write) { return memory_overlaps(storage(write.first), source); });
+      writes.emplace_back(found->second, overwritten ? value.copy() : value);
     }
+    for (const auto& [array, value] : writes) array.assign(value);
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <initializer_list>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "ndtape/core/named_arrays.hpp"
+#include "ndtape/nn/child_link.hpp"
 
 namespace ndtape {
 namespace detail {
@@ -19,11 +21,12 @@ class Substitution;
 namespace nn {
 
 struct LoadOptions {
-  /// Whether every name must be on both sides. Otherwise the others are passed over.
+  /// Whether every name must be on both sides. Otherwise the others are passed over, and one at least must match.
   bool strict = true;
 };
 
 /// What every layer has: named arrays, layers within it, and a mode. It is a handle, so copies share all of those.
+/// What it lists is what its members hold now: a child or an array that is assigned anew takes the old one's place.
 class Module {
  public:
   /// The trainable arrays, its children's included. One that is shared is listed once.
@@ -43,16 +46,20 @@ class Module {
 
  protected:
   Module();
-  Module(const Module&) = default;
-  Module& operator=(const Module&) = default;
+  Module(const Module& other);
+  Module(Module&& other) noexcept;
+  Module& operator=(const Module& other);
+  Module& operator=(Module&& other) noexcept;
   ~Module() = default;
 
   /// Each of these lists its argument under a name, and returns it for the layer to keep.
-  NDArray parameter(std::string_view name, const NDArray& value);
-  NDArray buffer(std::string_view name, const NDArray& value);
-  template <class Child> Child child(std::string_view name, Child layer) {
-    adopt(name, layer);
-    return layer;
+  NDArray parameter(std::string_view name, const NDArray& value) { return listed(name, value, true, nullptr, 0); }
+  NDArray buffer(std::string_view name, const NDArray& value) { return listed(name, value, false, nullptr, 0); }
+  template <class Child> std::remove_cvref_t<Child> child(std::string_view name, Child&& layer) {
+    const Module* const original = std::is_lvalue_reference_v<Child> ? &layer : nullptr;
+    std::remove_cvref_t<Child> kept(std::forward<Child>(layer));
+    adopt(name, kept, original);
+    return kept;
   }
 
   /// While one lives, if any of the arrays is a graph's variable, the layer's own arrays stand for variables of that
@@ -70,8 +77,14 @@ class Module {
 
  private:
   friend class Sequential;
-  void adopt(std::string_view name, const Module& layer);
+  template <class> friend class Layer;
+  friend detail::ModuleData;
 
+  /// Where the result initialises a member within the `size` bytes at `object`, that member is what is listed.
+  NDArray listed(std::string_view name, const NDArray& value, bool trainable, const void* object, std::size_t size);
+  void adopt(std::string_view name, const Module& layer, const Module* original);
+
+  detail::ChildLink link_;
   std::shared_ptr<detail::ModuleData> data_;
 };
 
@@ -81,6 +94,14 @@ template <class Self> class Layer : public Module {
   template <class... Args> auto operator()(const Args&... args) const {
     const InGraph in_graph(*this, {array_in(args)...});
     return static_cast<const Self&>(*this).forward(args...);
+  }
+
+ protected:
+  NDArray parameter(std::string_view name, const NDArray& value) {
+    return listed(name, value, true, static_cast<const Self*>(this), sizeof(Self));
+  }
+  NDArray buffer(std::string_view name, const NDArray& value) {
+    return listed(name, value, false, static_cast<const Self*>(this), sizeof(Self));
   }
 
  private:
@@ -114,14 +135,20 @@ class Sequential : public Layer<Sequential> {
    public:
     template <class F>
       requires std::is_invocable_r_v<NDArray, const F&, const NDArray&>
-    Step(F step) : function_(step) {  // NOLINT(performance-unnecessary-value-param): a function's name has to decay
-      if constexpr (std::is_base_of_v<Module, F>) data_ = static_cast<const Module&>(step).data_;
+    Step(F step) {  // NOLINT(performance-unnecessary-value-param): a function's name has to decay
+      if constexpr (std::is_base_of_v<Module, F>) {
+        const auto layer = std::make_shared<const F>(std::move(step));
+        function_ = [layer](const NDArray& x) -> NDArray { return (*layer)(x); };
+        layer_ = layer;
+      } else {
+        function_ = std::move(step);
+      }
     }
 
    private:
     friend Sequential;
     std::function<NDArray(const NDArray&)> function_;
-    std::shared_ptr<detail::ModuleData> data_;
+    std::shared_ptr<const Module> layer_;
   };
 
   Sequential(std::initializer_list<Step> steps) : Sequential(std::vector<Step>(steps)) {}
