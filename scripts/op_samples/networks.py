@@ -153,6 +153,11 @@ def adam_step(
     return x - rate * m / (1 - 0.9**t) / ((v / (1 - 0.999**t)).sqrt() + 1e-8), m, v
 
 
+def squares_step(total: Any, g: Any, forget: float = 0, share: float = 1) -> Any:
+    total = (1 - forget) * total + share * g * g
+    return total, total.sqrt()
+
+
 GATED = {"gelu": F.gelu, "gelu_tanh": partial(F.gelu, approximate="tanh"), "silu": F.silu}
 PLAIN = {
     "mish": F.mish,
@@ -272,4 +277,5 @@ ROWS = [
         case(*ADAM, weight_decay=0.1, decoupled=True),
         epsilons=256,
     ),
+    in_torch("squares_step", squares_step, case(*ADAM[2:4]), case(*ADAM[2:4], forget=0.01, share=0.01)),
 ]

@@ -2,13 +2,15 @@
 
 #include "io/names.hpp"
 #include "ndtape/io/safetensors.hpp"
+#include "ndtape/ops/creation.hpp"
 #include "ndtape/ops/random.hpp"
+#include "ndtape/ops/views.hpp"
 #include "nn/parameters.hpp"
 
 namespace ndtape::detail {
 namespace {
 
-constexpr const char *version_key = "ndtape.checkpoint", *version = "1";
+constexpr const char *version_key = "ndtape.checkpoint", *version = "2";
 
 NamedArrays all_arrays(const std::vector<NamedArrays>& parts) {
   NamedArrays arrays{{"random", random::default_generator().state()}};
@@ -16,6 +18,18 @@ NamedArrays all_arrays(const std::vector<NamedArrays>& parts) {
     for (const auto& [name, x] : parts[i]) arrays.emplace(fmt::format("{}/{}", i, name), x);
   }
   return arrays;
+}
+
+/// Version 1 has one step count for all of an optimiser's parameters, and no float32 copies. A copy of zeros is made
+/// anew from its parameter at the next step.
+void upgrade_from_version_1(NamedArrays& values, const NamedArrays& arrays) {
+  for (const auto& [name, array] : arrays) {
+    const std::string part = name.substr(0, name.find('/') + 1);
+    const auto step = values.find(part + "step");
+    if (step == values.end() || step->second.rank() != 0) continue;
+    if (name == part + "parameter_steps") values.emplace(name, broadcast_to(step->second, array.shape()));
+    if (name.starts_with(part + "float32_copy.")) values.emplace(name, zeros(array.shape(), array.dtype()));
+  }
 }
 
 }  // namespace
@@ -37,9 +51,11 @@ void load_parts(const FileName& path, const std::vector<NamedArrays>& parts) {
   on_behalf_of("load_checkpoint", [&] {
     const std::string found = load_safetensors_metadata(path)[version_key];
     if (found.empty()) refuse("{} is no checkpoint; load_state() takes plain weights", shown(path.text()));
-    if (found != version)
+    if (found != version && found != "1")
       refuse("{} is a checkpoint of version {}, which needs a newer ndtape", shown(path.text()), shown(found));
-    const NamedArrays arrays = all_arrays(parts), values = load_safetensors(path);
+    const NamedArrays arrays = all_arrays(parts);
+    NamedArrays values = load_safetensors(path);
+    if (found == "1") upgrade_from_version_1(values, arrays);
     try {
       restore(arrays, values, {.same_dtypes = true});
     } catch (const Error& error) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cmath>
+#include <limits>
+
 #include "dispatch/registry.hpp"
 
 namespace ndtape::detail {
@@ -17,6 +20,33 @@ struct AdamParams {
     field("decoupled", decoupled);
   }
 };
+
+/// Of the op that takes a running sum of squares and a gradient, and gives the new sum and its root. A sum that is
+/// beyond the range of its dtype is held as minus its root, here and in Adam's second average.
+struct SquaresParams {
+  /// The new sum is (1 - forget) · sum + share · gradient².
+  double forget = 0, share = 1;
+  /// What will be added to the root. It says how small a sum still matters.
+  double epsilon = 1e-8;
+  void fields(Fields& field) {
+    field("forget", forget);
+    field("share", share);
+    field("epsilon", epsilon);
+  }
+};
+
+inline SquaresParams squares_of(const AdamParams& p) { return {1 - p.beta2, 1 - p.beta2, p.epsilon}; }
+
+/// The sums of squares that are held as they are.
+struct PlainRange {
+  double least, most;
+};
+
+template <class T> PlainRange plain_range(double epsilon) {
+  using Limits = std::numeric_limits<T>;
+  const bool underflow_shows = epsilon * Limits::epsilon() < std::sqrt(double{Limits::min()});
+  return {underflow_shows ? double{Limits::min()} : 0, Limits::max()};
+}
 
 namespace cpu {
 void add_adam(const OpTable& table);

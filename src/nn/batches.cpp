@@ -10,6 +10,12 @@ namespace ndtape::nn {
 using detail::fail;
 using std::int64_t;
 
+namespace {
+
+std::uint64_t version_of(const NDArray& x) { return detail::storage(x).version.load(std::memory_order_relaxed); }
+
+}  // namespace
+
 Batches::Batches(std::vector<NDArray> arrays, const BatchOptions& options)
     : arrays_(std::move(arrays)), options_(options) {
   if (options.size < 1) fail("Batches", "size is {}, and must be 1 or more", options.size);
@@ -29,6 +35,12 @@ Batches::Batches(std::vector<NDArray> arrays, const BatchOptions& options)
 
 int64_t Batches::position() const { return std::max<int64_t>(position_.item<int64_t>(), 0); }
 
+Batches::Iterator Batches::begin() {
+  if (loop_version_ == version_of(position_)) position_ += (size_ - position() % size_) % size_;
+  loop_version_ = version_of(position_);
+  return {*this, size_ - position() % size_};
+}
+
 std::vector<NDArray> Batches::next() {
   const int64_t examples = arrays_[0].shape()[0], first = position() % size_ * options_.size;
   const std::uint64_t seed = seed_.item<std::uint64_t>() + static_cast<std::uint64_t>(position() / size_);
@@ -40,7 +52,9 @@ std::vector<NDArray> Batches::next() {
   const NDArray rows = order_(range(first, first + std::min(options_.size, examples - first)));
   std::vector<NDArray> batch;
   for (const NDArray& x : arrays_) batch.push_back(take(x, rows, 0));
+  const bool loop_goes_on = loop_version_ == version_of(position_) && (position() + 1) % size_ != 0;
   position_ += 1;
+  loop_version_ = loop_goes_on ? std::optional(version_of(position_)) : std::nullopt;
   return batch;
 }
 

@@ -6,9 +6,9 @@
 #include "ndtape/autodiff/tape.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "ndtape/core/workspace.hpp"
-#include "ndtape/ops/powers.hpp"
-#include "ndtape/ops/statistics.hpp"
+#include "ndtape/ops/ops.hpp"
 #include "nn/parameters.hpp"
+#include "runtime/observer.hpp"
 
 namespace ndtape::optim {
 namespace {
@@ -32,13 +32,29 @@ void clip_in_list(std::span<NDArray> gradients, const ClipOptions& options) {
     const auto limited = [&](const NDArray& x) { return clip(x, -*options.value, *options.value); };
     g = is_complex(g.dtype()) ? complex(limited(real(g)), limited(imag(g))) : limited(g);
   }
-  if (!options.norm) return;
-  NDArray squares = scalar(0.0);
-  for (const NDArray& g : gradients)
-    squares = squares + square(norm2(in_dtype(g, working_type(g))).astype(DType::float64));
-  const NDArray factor = *options.norm / maximum(sqrt(squares), *options.norm);
-  for (NDArray& g : gradients) g = g * factor.astype(detail::real_dtype(g.dtype()));
+  if (!options.norm || std::isinf(*options.norm)) return;
+  // The norm of finite gradients may be beyond their dtype. After this exact scaling it is not.
+  constexpr double shrink = 0x1p-16;
+  NDArray norm = scalar(0.0);
+  detail::PoolVector<NDArray> small;
+  small.reserve(gradients.size());
+  for (const NDArray& g : gradients) {
+    small.push_back(in_dtype(g, working_type(g)) * shrink);
+    norm = hypot(std::move(norm), norm2(small.back()).astype(DType::float64));
+  }
+  const NDArray factor = *options.norm / maximum(std::move(norm), *options.norm * shrink);
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    const DType dtype = gradients[i].dtype(), wide = small[i].dtype();
+    gradients[i] = std::move(small[i]) * factor.astype(detail::real_dtype(wide));
+    if (detail::is_half(dtype)) gradients[i] = gradients[i].astype(dtype);
+  }
 }
+
+bool any_recorded(std::span<const NDArray> gradients) {
+  return std::ranges::any_of(gradients, [](const NDArray& g) { return g.defined() && detail::is_recorded(g); });
+}
+
+void run_step(bool recorded, detail::FunctionRef<void()> step) { recorded ? step() : detail::without_recording(step); }
 
 }  // namespace
 
@@ -52,11 +68,19 @@ Optimizer::Optimizer(std::string_view name, std::vector<NDArray> parameters, dou
     : name_(name),
       parameters_(std::move(parameters)),
       distinct_(detail::distinct_parameters(name, parameters_)),
-      groups_(parameters_.size()),
+      slots_(parameters_.size()),
       weight_decay_(weight_decay) {
   const OutsideWorkspaces outside;
   state_["learning_rate"] = learning_rate_ = scalar(0.0);
-  state_["step"] = step_count_ = scalar(0.0);
+  counts_ = zeros({std::ssize(parameters_) + 1}, DType::float64);
+  state_["step"] = step_count_ = counts_(-1);
+  state_["parameter_steps"] = counts_(range(none, -1));
+  for (const std::size_t i : distinct_) {
+    slots_[i].count = counts_(i);
+    if (!detail::is_half(parameters_[i].dtype())) continue;
+    // The first step fills it.
+    state_[fmt::format("float32_copy.{}", i)] = slots_[i].float32_copy = zeros(parameters_[i].shape(), DType::float32);
+  }
   accumulated_count_ = scalar(0.0);
   set_learning_rate(rate);
   require("weight_decay", weight_decay, weight_decay >= 0, "0 or more");
@@ -76,15 +100,15 @@ void Optimizer::set_learning_rate(double rate) {
 void Optimizer::set_group(const std::vector<NDArray>& parameters, const GroupOptions& options) {
   require("rate_factor", options.rate_factor, options.rate_factor >= 0, "0 or more");
   require("weight_decay", options.weight_decay.value_or(0), options.weight_decay.value_or(0) >= 0, "0 or more");
-  std::vector<GroupOptions> groups = groups_;
+  std::vector<std::size_t> members;
   for (const NDArray& x : parameters) {
     const auto found =
         std::ranges::find_if(distinct_, [&](std::size_t i) { return detail::same_parameter(parameters_[i], x); });
     if (found == distinct_.end())
       fail(name_, "array {} of the group is none of its parameters", &x - parameters.data());
-    groups[*found] = options;
+    members.push_back(*found);
   }
-  groups_ = std::move(groups);
+  for (const std::size_t i : members) slots_[i].group = options;
 }
 
 void Optimizer::set_clipping(const ClipOptions& options) {
@@ -99,6 +123,7 @@ std::vector<NDArray> Optimizer::add_state(std::string_view name, double value) {
     const DType dtype = working_type(parameters_[i]);
     arrays[i] = full(parameters_[i].shape(), is_complex(dtype) ? Scalar(std::complex(value, value)) : value, dtype);
     state_[fmt::format("{}.{}", name, i)] = arrays[i];
+    slots_[i].state.push_back(arrays[i]);
   }
   return arrays;
 }
@@ -116,63 +141,131 @@ NDArray Optimizer::differentiate(detail::FunctionRef<NDArray()> loss,
   NDArray value = loss();
   detail::PoolVector<NDArray> gradients(parameters_.size());
   detail::gradients_into(tape, value, parameters_, gradients);
+  if (std::ranges::none_of(gradients, &NDArray::defined))
+    fail(name_, "the loss depends on none of the parameters; compute it from them inside the function");
   (this->*use)(gradients);
   return value;
 }
 
+bool Optimizer::is_stepped(std::size_t /*index*/, const NDArray& gradient) const { return gradient.defined(); }
+
 void Optimizer::put_by(std::span<const NDArray> gradients) {
-  for (const OutsideWorkspaces outside; accumulated_.size() < parameters_.size();) {
-    const NDArray& parameter = parameters_[accumulated_.size()];
-    accumulated_.push_back(zeros(parameter.shape(), working_type(parameter)));
+  if (!used_.defined()) {
+    const OutsideWorkspaces outside;
+    NDArray used = zeros({std::ssize(parameters_)}, DType::boolean);
+    for (const std::size_t i : distinct_) {
+      slots_[i].accumulated = zeros(parameters_[i].shape(), working_type(parameters_[i]));
+      slots_[i].used = used(i);
+    }
+    used_ = std::move(used);
   }
-  for (const std::size_t i : distinct_) accumulated_[i] += gradients[i];
+  for (const std::size_t i : distinct_) {
+    if (!is_stepped(i, gradients[i])) continue;
+    slots_[i].accumulated += gradients[i];
+    slots_[i].used.assign(true);
+  }
   accumulated_count_ += 1;
 }
 
 void Optimizer::step_accumulated() {
-  if (accumulated_.empty()) fail(name_, "no gradient was put by; call accumulate() first");
-  detail::PoolVector<NDArray> means;
-  for (const NDArray& total : accumulated_)
-    means.push_back(total / maximum(accumulated_count_, 1).astype(detail::real_dtype(total.dtype())));
-  step_with(means);
-  for (const NDArray& total : accumulated_) total.assign(0);
+  if (!used_.defined()) fail(name_, "no gradient was put by; call accumulate() first");
+  // A trace has to serve for whichever parameters were used, so it cannot read that.
+  const bool traced = detail::observers.any_listening;
+  const NDArray count = maximum(accumulated_count_, 1);
+  detail::PoolVector<NDArray> means(parameters_.size());
+  for (const std::size_t i : distinct_) {
+    const NDArray& total = slots_[i].accumulated;
+    if (traced || slots_[i].used.item<bool>()) means[i] = total / count.astype(detail::real_dtype(total.dtype()));
+  }
+  traced ? step_where_used(means) : step_with(means);
+  for (const std::size_t i : distinct_) slots_[i].accumulated.assign(0);
+  used_.assign(false);
   accumulated_count_.assign(0);
 }
 
-void Optimizer::step_with(std::span<const NDArray> gradients) {
+/// Steps every parameter, and then takes back the steps of those that were not used.
+void Optimizer::step_where_used(std::span<const NDArray> gradients) {
+  struct Before {
+    NDArray used, array, value;
+  };
+  const bool recorded = any_recorded(gradients);
+  std::vector<Before> before;
+  const auto save = [&](const NDArray& used, const NDArray& x) {
+    if (x.defined()) before.push_back({used, x, x.copy()});
+  };
+  run_step(recorded, [&] {
+    save(any(used_), step_count_);
+    for (const std::size_t i : distinct_) {
+      const Slot& slot = slots_[i];
+      for (const NDArray& x : {parameters_[i], slot.count, slot.float32_copy}) save(slot.used, x);
+      for (const NDArray& x : slot.state) save(slot.used, x);
+    }
+    update_all(gradients);
+    for (const auto& [used, array, value] : before) array.assign(where(used, array, value));
+  });
+}
+
+void Optimizer::step(const std::vector<NDArray>& gradients) {
   if (gradients.size() != parameters_.size()) {
     fail(name_, "there are {} parameters and {} gradients", parameters_.size(), gradients.size());
   }
-  bool recorded = false;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     const NDArray &gradient = gradients[i], &parameter = parameters_[i];
     if (!gradient.defined()) fail(name_, "gradient {} is undefined", i);
     if (gradient.is_stale()) detail::require_data(name_, gradient, fmt::format("gradient {}", i));
-    if (parameter.is_stale()) detail::require_data(name_, parameter, fmt::format("parameter {}", i));
     if (gradient.shape() != parameter.shape() ||
         detail::kind_of(gradient.dtype()) != detail::kind_of(parameter.dtype())) {
       fail(name_, "gradient {} is {} {}, and its parameter is {} {}", i, gradient.dtype(), gradient.shape(),
            parameter.dtype(), parameter.shape());
     }
-    recorded = recorded || detail::is_recorded(gradient);
   }
-  recorded ? update_all(gradients) : detail::without_recording([&] { update_all(gradients); });
+  step_with(gradients);
+}
+
+void Optimizer::step_with(std::span<const NDArray> gradients) {
+  run_step(any_recorded(gradients), [&] { update_all(gradients); });
+}
+
+/// An element of the copy that no longer rounds to the parameter's has been overtaken by a write to the parameter.
+void Optimizer::refresh_copy(std::size_t index) const {
+  const NDArray &parameter = parameters_[index], &copy = slots_[index].float32_copy;
+  const NDArray wide = parameter.astype(DType::float32), current = copy.astype(parameter.dtype()) == parameter;
+  // The sum is exact, and keeps the copy a function of the parameter.
+  copy.assign(detail::is_recorded(parameter) ? wide + stop_gradient(where(current & isfinite(wide), copy - wide, 0))
+                                             : where(current, copy, wide));
 }
 
 void Optimizer::update_all(std::span<const NDArray> gradients) {
+  detail::PoolVector<std::size_t> stepped;
   detail::PoolVector<NDArray> used;
+  stepped.reserve(distinct_.size());
   used.reserve(distinct_.size());
-  for (const std::size_t i : distinct_) used.push_back(in_dtype(gradients[i], working_type(parameters_[i])));
+  for (const std::size_t i : distinct_) {
+    if (parameters_[i].is_stale()) detail::require_data(name_, parameters_[i], fmt::format("parameter {}", i));
+    if (!is_stepped(i, gradients[i])) continue;
+    stepped.push_back(i);
+    used.push_back(in_dtype(gradients[i], working_type(parameters_[i])));
+  }
+  if (stepped.empty()) return;
   clip_in_list(used, clipping_);
   const NDArray rate = schedule_ ? learning_rate_ * schedule_(step_count_.copy()) : learning_rate_;
   if (rate.rank() != 0 || rate.dtype() != DType::float64)
     fail(name_, "the schedule must give one real number of rank 0");
-  step_count_ += 1;
+  if (stepped.size() == parameters_.size()) {
+    counts_ += 1;
+  } else {
+    step_count_ += 1;
+    for (const std::size_t i : stepped) slots_[i].count += 1;
+  }
   for (std::size_t k = 0; k < used.size(); ++k) {
-    const std::size_t i = distinct_[k];
-    const GroupOptions& group = groups_[i];
-    update({i, parameters_[i], used[k], group.rate_factor == 1 ? rate : rate * group.rate_factor,
-            group.weight_decay.value_or(weight_decay_)});
+    const std::size_t i = stepped[k];
+    const Slot& slot = slots_[i];
+    const bool is_half = slot.float32_copy.defined();
+    if (is_half) refresh_copy(i);
+    update({i, is_half ? slot.float32_copy : parameters_[i], used[k],
+            slot.group.rate_factor == 1 ? rate : rate * slot.group.rate_factor,
+            slot.group.weight_decay.value_or(weight_decay_), slot.count});
+    if (is_half) parameters_[i].assign(slot.float32_copy);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <iterator>
+#include <optional>
 #include <vector>
 
 #include "ndtape/core/named_arrays.hpp"
@@ -43,13 +44,14 @@ class Batches {
 
   /// The batches in an epoch.
   std::int64_t size() const noexcept { return size_; }
-  /// How many batches it has given, over all epochs.
+  /// How many batches it has given, or skipped after a `break`, over all epochs.
   std::int64_t position() const;
   /// The next batch. After an epoch's last comes the first of the next.
   std::vector<NDArray> next();
 
-  /// A loop over it goes through the rest of the present epoch.
-  Iterator begin() { return {*this, size_ - position() % size_}; }
+  /// A loop over it goes through the rest of the present epoch, such as one that a checkpoint has brought back. After a
+  /// loop that was left early it goes through the whole of the next.
+  Iterator begin();
   std::default_sentinel_t end() const noexcept { return {}; }
 
   /// Its own arrays, for a checkpoint.
@@ -60,6 +62,8 @@ class Batches {
   BatchOptions options_;
   std::int64_t size_;
   NDArray seed_, position_;
+  /// While a loop's epoch is unfinished, the version of `position_` that it left. Loading a checkpoint makes another.
+  std::optional<std::uint64_t> loop_version_;
   /// The last order, and the seed that gave it.
   NDArray order_;
   std::uint64_t order_seed_ = 0;

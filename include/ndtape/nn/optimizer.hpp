@@ -31,7 +31,8 @@ struct ClipOptions {
 std::vector<NDArray> clip_gradients(std::vector<NDArray> gradients, const ClipOptions& options);
 
 /// What the first-order optimisers share. One writes to its parameters in place, and keeps all of its state in arrays,
-/// outside any workspace. A parameter that is listed twice is stepped once.
+/// outside any workspace. A parameter that is listed twice is stepped once. One of a half type is stepped as a float32
+/// copy, so that small steps add up; writing to the parameter replaces that copy.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -40,9 +41,10 @@ class Optimizer {
 
   /// Updates the parameters from one gradient for each, in the order that they were given. If any gradient does not
   /// fit, nothing changes. Tapes record a step only if they follow a gradient, as in learning a hyperparameter.
-  void step(const std::vector<NDArray>& gradients) { step_with(gradients); }
+  void step(const std::vector<NDArray>& gradients);
 
-  /// Takes one step down the gradient of `loss()`, and returns the loss from before it.
+  /// Takes one step down the gradient of `loss()`, and returns the loss from before it. A parameter that the loss
+  /// does not use is left alone, with its state. A loss that uses none is refused.
   template <class Loss> NDArray minimize(Loss&& loss) {
     return differentiate([&]() -> NDArray { return loss(); }, &Optimizer::step_with);
   }
@@ -51,7 +53,7 @@ class Optimizer {
   template <class Loss> NDArray accumulate(Loss&& loss) {
     return differentiate([&]() -> NDArray { return loss(); }, &Optimizer::put_by);
   }
-  /// Takes one step with the mean of the gradients that were put by since the last such step.
+  /// Takes one step with the mean of the gradients that were put by since the last such step, if any were.
   void step_accumulated();
 
   const std::vector<NDArray>& parameters() const noexcept { return parameters_; }
@@ -72,12 +74,14 @@ class Optimizer {
   /// One parameter's part in a step.
   struct Update {
     std::size_t index;
+    /// For a half type these are the float32 copy, and a float32 gradient.
     const NDArray& parameter;
-    /// In the dtype of the parameter's state, which for half types is float32.
     const NDArray& gradient;
     /// A float64 of rank 0, with the schedule and the group taken in.
     const NDArray& rate;
     double weight_decay;
+    /// A float64 of rank 0: how many steps this parameter has taken, this one included.
+    const NDArray& count;
   };
 
   Optimizer(std::string_view name, std::vector<NDArray> parameters, double rate, double weight_decay);
@@ -93,15 +97,36 @@ class Optimizer {
 
  private:
   NDArray differentiate(detail::FunctionRef<NDArray()> loss, void (Optimizer::*use)(std::span<const NDArray>));
+  /// In these lists an undefined gradient is that of a parameter which the loss did not use.
   void step_with(std::span<const NDArray> gradients);
   void update_all(std::span<const NDArray> gradients);
   void put_by(std::span<const NDArray> gradients);
+  bool is_stepped(std::size_t index, const NDArray& gradient) const;
+  void step_where_used(std::span<const NDArray> gradients);
+  void refresh_copy(std::size_t index) const;
+
+  /// What is kept for each parameter.
+  struct Slot {
+    GroupOptions group;
+    /// A view of `counts_`.
+    NDArray count;
+    /// Only for a half type.
+    NDArray float32_copy;
+    /// The sum of the gradients that are put by, and a boolean view of `used_`.
+    NDArray accumulated, used;
+    /// From `add_state`.
+    std::vector<NDArray> state;
+  };
 
   std::string name_;
-  std::vector<NDArray> parameters_, accumulated_;
+  std::vector<NDArray> parameters_;
   std::vector<std::size_t> distinct_;
-  std::vector<GroupOptions> groups_;
+  std::vector<Slot> slots_;
   NamedArrays state_;
+  /// The steps of each parameter, and last those of the optimiser, of which `step_count_` is a view.
+  NDArray counts_;
+  /// For each parameter, whether a gradient of it is put by. Undefined until the first is.
+  NDArray used_;
   NDArray learning_rate_, step_count_, accumulated_count_;
   double weight_decay_;
   Schedule schedule_;

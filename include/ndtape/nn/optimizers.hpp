@@ -1,7 +1,7 @@
 #pragma once
 
 // These follow PyTorch's formulas. The two parts of a complex parameter are scaled separately, and `weight_decay` times
-// the parameter is added to its gradient.
+// the parameter is added to its gradient. In their state, a sum of squares that is beyond its dtype is minus its root.
 
 #include <utility>
 #include <vector>
