@@ -20,6 +20,7 @@ option(NDTAPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/check_blas.cmake)
 include(cmake/warnings.cmake)
 
 file(GLOB_RECURSE ndtape_sources CONFIGURE_DEPENDS src/*.cpp)

@@ -1,6 +1,10 @@
 find_package(fmt 9 REQUIRED)
 find_package(hwy 1.0 REQUIRED)
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+# Eigen 5 does not answer to a request for 3.4.
+find_package(Eigen3 REQUIRED NO_MODULE)
+if(Eigen3_VERSION VERSION_LESS 3.4)
+  message(FATAL_ERROR "ndtape needs Eigen 3.4 or later, and ${Eigen3_DIR} has ${Eigen3_VERSION}")
+endif()
 find_package(nlohmann_json 3.11 REQUIRED)
 find_path(NDTAPE_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_package(TBB 2021 REQUIRED)

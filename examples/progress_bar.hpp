@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 /// One line of progress. A terminal sees it fill; a file or a pipe gets only the finished line.

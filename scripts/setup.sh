@@ -15,6 +15,9 @@ clang_packages=("${test_packages[@]}" clang-16 libclang-rt-16-dev llvm-16)
 lint_packages=("${test_packages[@]}" libbenchmark-dev libxtensor-dev clang-format-16 clang-tidy-22 python3-venv
   shellcheck)
 release_packages=("${clang_packages[@]}" git pkgconf dpkg-dev file g++-aarch64-linux-gnu qemu-user)
+# From conda-forge, at their newest versions. It has no protozero, so the system's headers stand in.
+newest_packages=(gxx cmake ninja fmt libhwy tbb-devel eigen openblas nlohmann_json libzip cli11 zlib gtest gmock dlpack
+  pybind11 python numpy scipy)
 # mypy needs NumPy for its types.
 lint_python_packages=(ruff==0.17.8 mypy==2.5.0 numpy==2.4.6)
 
@@ -54,6 +57,20 @@ configure() {
     -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache || true)" "$@" >/dev/null
 }
 
+# Installs conda-forge's newest compiler and dependencies in build/newest-prefix, puts them first in this shell's paths,
+# and configures build/newest with them.
+configure_newest() {
+  local prefix=$root/build/newest-prefix
+  command -v micromamba >/dev/null || { echo "micromamba is not on the PATH" >&2 && return 1; }
+  rm -rf "$prefix" "$root/build/newest"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${newest_packages[@]}"
+  [ -e "$prefix/include/protozero" ] || ln -s /usr/include/protozero "$prefix/include"
+  export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix
+  # The system's MPI is linked to the system's C library, which this compiler does not use.
+  configure release newest -DCMAKE_CXX_COMPILER="$prefix/bin/g++" -DCMAKE_REQUIRE_FIND_PACKAGE_MPI=OFF \
+    -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON
+}
+
 # Points the tests at other projects' files, where those are there.
 use_test_data() {
   local set data=${NDTAPE_DATA:-$root/../shared/data} unpacked=$root/build/data suite=/usr/share/libonnx-testdata/data
@@ -61,7 +78,7 @@ use_test_data() {
   if [ -d "$data" ]; then
     export NDTAPE_ARRAY_FILES=$unpacked/array_files NDTAPE_MODEL_CASES=$unpacked
     rm -rf "$unpacked"
-    for set in array_files onnx_models tensorflow_graphs; do
+    for set in array_files onnx_edges onnx_models stored_version_1 tensorflow_graphs; do
       mkdir -p "$unpacked/$set"
       tar -xf "$data/$set.tar.xz" -C "$unpacked/$set"
     done
@@ -74,12 +91,17 @@ use_test_data() {
   fi
 }
 
-# Builds the preset $1 and runs its tests, with any further options for CTest.
-build_and_test() {
-  local preset=$1
+# Builds build/$1 and runs its tests, with any further options for CTest.
+test_folder() {
+  local build=$root/build/$1
   shift
   use_test_data
-  configure "$preset" "$preset"
-  cmake --build "$root/build/$preset" --parallel "$cores"
-  ctest --test-dir "$root/build/$preset" --output-on-failure --no-tests=error --parallel "$cores" "$@"
+  cmake --build "$build" --parallel "$cores"
+  ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$cores" "$@"
+}
+
+# The same for the preset $1.
+build_and_test() {
+  configure "$1" "$1"
+  test_folder "$@"
 }

@@ -158,6 +158,8 @@ class Page {
 
 }  // namespace
 
+void refuse_format(const char* cause) { throw fmt::format_error(cause); }
+
 std::string format_array(const NDArray& x, NumberStyle style) {
   if (!x.defined()) return "undefined";
   if (const detail::Symbol* symbol = detail::symbol_of(x))

@@ -50,6 +50,12 @@ TEST_F(FromDLPack, CallsTheDeleterAfterTheLastView) {
   EXPECT_EQ(deleted, 1);
 }
 
+TEST_F(FromDLPack, AnyBooleanByteButZeroIsTrue) {
+  std::uint8_t bytes[] = {255, 0, 2, 1};
+  managed.dl_tensor = {bytes, {kDLCPU, 0}, 2, {6, 8, 1}, shape, nullptr, 0};
+  EXPECT_THAT(sum(from_dlpack(&managed)), Are({3}));
+}
+
 TEST_F(FromDLPack, ReadOnlyMemoryIsNeitherWrittenNorPassedOn) {
   const NDArray x = from_dlpack(&managed, {.read_only = true});
   EXPECT_THAT(error_of([&] { x += 1; }), testing::HasSubstr("read-only"));
@@ -69,6 +75,56 @@ TEST_F(FromDLPack, RefusesATensorAndReleasesIt) {
   EXPECT_THAT(error_after([](DLTensor& t) { t.data = nullptr; }), Says("from_dlpack", "null"));
   EXPECT_EQ(deleted, 5);
 }
+
+#ifdef DLPACK_MAJOR_VERSION
+
+TEST(VersionedDLPack, CarriesEveryDtypeAndLayoutAndFlagsWhatIsReadOnly) {
+  for (const auto& entry : every_kind_of_array(true)) {
+    const NDArray& x = entry.second;
+    const bool fixed = detail::is_broadcast(detail::raw(x));
+    DLManagedTensorVersioned* managed = to_dlpack_versioned(x);
+    EXPECT_EQ(managed->version.major, 1);
+    EXPECT_EQ(managed->flags, fixed ? 1 : 0) << entry.first;
+    const NDArray back = from_dlpack(managed);
+    EXPECT_EQ(back.dtype(), x.dtype());
+    EXPECT_EQ(bytes_of(back), bytes_of(x)) << entry.first;
+    EXPECT_EQ(detail::raw(back).bytes(), detail::raw(x).bytes());
+  }
+}
+
+TEST(VersionedDLPack, FlagsAnArrayThatATapeFollows) {
+  const NDArray x = counting({3});
+  Tape tape;
+  tape.watch(x);
+  EXPECT_THAT(error_of([&] { from_dlpack(to_dlpack_versioned(x)) += 1; }), testing::HasSubstr("read-only"));
+}
+
+class FromVersionedDLPack : public FromDLPack {
+ protected:
+  DLManagedTensorVersioned versioned{{1, 99},
+                                     &deleted,
+                                     [](DLManagedTensorVersioned* self) { ++*static_cast<int*>(self->manager_ctx); },
+                                     0,
+                                     managed.dl_tensor};
+};
+
+TEST_F(FromVersionedDLPack, WritesUnlessTheFlagForbidsIt) {
+  from_dlpack(&versioned) += 10;
+  EXPECT_EQ(deleted, 1);
+  versioned.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  const NDArray x = from_dlpack(&versioned);
+  EXPECT_THAT(error_of([&] { x += 1; }), testing::HasSubstr("read-only"));
+  EXPECT_THAT(error_of([&] { from_dlpack(to_dlpack_versioned(x)) += 1; }), testing::HasSubstr("read-only"));
+  EXPECT_THAT(numbers, testing::ElementsAre(0, 11, 12, 13, 14));
+}
+
+TEST_F(FromVersionedDLPack, RefusesAnotherMajorVersionAndReleasesIt) {
+  versioned.version = {2, 0};
+  EXPECT_THAT(error_of([&] { from_dlpack(&versioned); }), Says("from_dlpack", "DLPack 2.0"));
+  EXPECT_EQ(deleted, 1);
+}
+
+#endif
 
 }  // namespace
 }  // namespace ndtape::test

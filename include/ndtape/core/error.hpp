@@ -6,6 +6,10 @@
 #include <string_view>
 
 #include <fmt/core.h>
+// fmt 11 moved `format` out of core.h, and `join` out of format.h. This header has both.
+#if FMT_VERSION >= 110000
+#include <fmt/ranges.h>
+#endif
 
 namespace ndtape {
 
@@ -25,11 +29,20 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
+/// fmt 9 has only a conversion, which later versions deprecate.
+template <class Format> fmt::string_view text_of_format(const Format& format) {
+  if constexpr (requires { format.get(); }) {
+    return format.get();
+  } else {
+    return format;
+  }
+}
+
 [[noreturn, gnu::cold]] void throw_error(std::string_view op, fmt::string_view format, fmt::format_args args);
 
 template <class... Args>
 [[noreturn, gnu::cold]] void fail(std::string_view op, fmt::format_string<const Args&...> format, const Args&... args) {
-  throw_error(op, format, fmt::make_format_args(args...));
+  throw_error(op, text_of_format(format), fmt::make_format_args(args...));
 }
 
 inline constexpr std::string_view unnamed = "ndtape";
@@ -37,7 +50,7 @@ inline constexpr std::string_view unnamed = "ndtape";
 /// Fails from code that serves many ops. The door, or `on_behalf_of`, puts in the op's name.
 template <class... Args>
 [[noreturn, gnu::cold]] void refuse(fmt::format_string<const Args&...> format, const Args&... args) {
-  throw_error(unnamed, format, fmt::make_format_args(args...));
+  throw_error(unnamed, text_of_format(format), fmt::make_format_args(args...));
 }
 
 /// Runs `work`, and gives any Error that it throws the name `op`.

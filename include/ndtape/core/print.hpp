@@ -3,8 +3,6 @@
 #include <string>
 #include <type_traits>
 
-#include <fmt/core.h>
-
 #include "ndtape/core/ndarray.hpp"
 
 namespace ndtape {
@@ -19,6 +17,8 @@ struct NumberStyle {
 };
 
 std::string format_array(const NDArray& x, NumberStyle style);
+/// Throws fmt::format_error. In a format that is checked at compile time, the call itself is the error.
+[[noreturn]] void refuse_format(const char* cause);
 
 }  // namespace detail
 
@@ -36,12 +36,13 @@ struct fmt::formatter<Array> {
     const auto next_is = [&](char low, char high) { return next != context.end() && *next >= low && *next <= high; };
     if (next_is('.', '.')) {
       ++next;
-      if (!next_is('0', '9')) context.on_error("an array's precision is a number from 0 to 99");
+      if (!next_is('0', '9')) ndtape::detail::refuse_format("an array's precision is a number from 0 to 99");
       style_.precision = *next++ - '0';
       if (next_is('0', '9')) style_.precision = 10 * style_.precision + (*next++ - '0');
     }
     if (next_is('e', 'f')) style_.notation = *next++;
-    if (next != context.end() && *next != '}') context.on_error("an array's format is {}, {:.3}, {:.3f} or {:.3e}");
+    if (next != context.end() && *next != '}')
+      ndtape::detail::refuse_format("an array's format is {}, {:.3}, {:.3f} or {:.3e}");
     return next;
   }
 

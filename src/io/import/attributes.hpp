@@ -18,7 +18,7 @@ class Unsupported : public Error {
 };
 
 template <class... Args> [[noreturn]] void unsupported(fmt::format_string<const Args&...> format, const Args&... args) {
-  throw Unsupported(fmt::vformat(format, fmt::make_format_args(args...)));
+  throw Unsupported(fmt::vformat(text_of_format(format), fmt::make_format_args(args...)));
 }
 
 /// One attribute of a node, in either format. Booleans are integers.

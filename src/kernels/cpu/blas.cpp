@@ -10,10 +10,11 @@
 #include <type_traits>
 
 #include <cblas.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <strings.h>
 
 #include "kernels/cpu/targets.hpp"
+#include "ndtape/core/error.hpp"
 #include "runtime/openmp.hpp"
 
 namespace ndtape::detail::cpu {
@@ -54,6 +55,8 @@ template <class T> std::optional<Layout> layout_of(const Matrix<T>& x, std::int6
 class BlasCall {
  public:
   BlasCall() {
+    if (blas_library().wide_integers)
+      refuse("the OpenBLAS that was loaded takes 64-bit integers; link one that takes 32-bit integers (LP64)");
     if (!blas_library().concurrent) {
       static std::mutex turn;
       lock_ = std::unique_lock(turn);
@@ -87,7 +90,8 @@ const BlasLibrary& blas_library() {
     return new BlasLibrary{.version = std::string(config.substr(0, config.find(' ', config.find(' ') + 1))),
                            .core = openblas_get_corename(),
                            .concurrent = openblas_get_parallel() != OPENBLAS_SEQUENTIAL,
-                           .keeps_threads = keep != nullptr && std::string_view(keep) == "1"};
+                           .keeps_threads = keep != nullptr && std::string_view(keep) == "1",
+                           .wide_integers = config.find("USE64BITINT") != std::string_view::npos};
   }();
   return *library;
 }
@@ -99,11 +103,12 @@ void with_blas(FunctionRef<void()> work) {
 
 bool blas_is_preferred() {
   static const int vector_bytes = core_vector_bytes(blas_library().core);
-  return blas_library().concurrent && vector_bytes >= simd_vector_bytes();
+  return blas_library().concurrent && !blas_library().wide_integers && vector_bytes >= simd_vector_bytes();
 }
 
 std::string blas_description() {
   const BlasLibrary& library = blas_library();
+  if (library.wide_integers) return fmt::format("{}, unusable, as it takes 64-bit integers", library.version);
   const std::string use =
       blas_is_preferred()
           ? "used for large products"

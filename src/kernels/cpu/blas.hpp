@@ -15,6 +15,8 @@ struct BlasLibrary {
   bool concurrent;
   /// Whether the user has set NDTAPE_KEEP_BLAS_THREADS=1, so that it runs on threads of its own.
   bool keeps_threads;
+  /// An ILP64 build, which the dynamic linker can put in place of the one that CMake checked.
+  bool wide_integers;
 };
 
 const BlasLibrary& blas_library();

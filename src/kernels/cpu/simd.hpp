@@ -1,13 +1,16 @@
 #pragma once
 
 // Every translation unit with SIMD code includes this before any Highway header, so that all agree on the targets.
-// Each target costs a compilation of every kernel. SSSE3 and AVX3_DL would gain little, and the kernels keep vectors
-// in arrays and structs, which the scalable targets forbid.
 #ifdef HIGHWAY_HWY_DETECT_TARGETS_H_
 #error "Include kernels/cpu/simd.hpp before any Highway header"
 #endif
 
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+// The kernels are tuned for these targets, and each costs a compilation of every kernel. Listing them, and not the
+// others, keeps a newer Highway from preferring one that the tuning does not know: AVX3 serves Zen 4, Sapphire Rapids
+// and AVX10 too. The kernels keep vectors in arrays and structs, which the scalable targets forbid.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | NDTAPE_NEON_TARGETS | HWY_SCALAR))
+// The bit above HWY_NEON is the target without AES, in the versions that have one.
+#define NDTAPE_NEON_TARGETS (HWY_NEON | HWY_NEON << 1)
 // Its emulated vectors get signed zeros and NaN wrong. Under GCC it falls back on scalars anyway.
 #define HWY_BROKEN_EMU128 1
 
