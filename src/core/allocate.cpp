@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/visit_dtype.hpp"
+#include "kernels/copy.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/guarded_memory.hpp"
@@ -122,6 +123,7 @@ NDArray from_values(const void* values, std::size_t count, const Shape& shape, D
   return on_behalf_of("array", [&] {
     if (element_count(shape) != static_cast<std::int64_t>(count)) refuse("{} values do not fill {}", count, shape);
     NDArray array = from_elements(values, shape, given);
+    if (given == DType::boolean) convert_elements(raw(array), raw(array));
     return dtype && *dtype != given ? array.astype(*dtype) : array;
   });
 }

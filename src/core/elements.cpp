@@ -3,6 +3,7 @@
 #include "core/visit_dtype.hpp"
 #include "dispatch/symbol.hpp"
 #include "kernels/copy.hpp"
+#include "kernels/strided_loop.hpp"
 #include "ndtape/core/ndarray.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/observer.hpp"
@@ -29,6 +30,7 @@ void announce_read(std::string_view caller, const NDArray& x, DType wanted) {
 }
 
 Scalar read(const RawArray& x, std::int64_t offset) {
+  if (x.dtype == DType::boolean) return x.data<std::uint8_t>()[offset] != 0;
   Scalar value;
   detail::visit_dtype(x.dtype, [&]<class T>(T) { value = x.data<T>()[offset]; });
   return value;
@@ -49,6 +51,34 @@ void detail::require_data(std::string_view caller, const NDArray& x, std::string
     fail(caller, "{} is stale: it {}; copy_out_of_workspace() keeps an array past its scope", what,
          why_stale(storage(x)));
   }
+}
+
+bool detail::has_foreign_booleans(const NDArray& x) {
+  if (x.dtype() != DType::boolean || !x.defined() || !storage(x).exposed || !has_data(storage(x))) return false;
+  const RawArray& view = raw(x);
+  Shape distinct = view.shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (view.strides[axis] == 0 && distinct[axis] > 1) distinct[axis] = 1;
+  }
+  const StridedLoop<1> loop(distinct, {&view});
+  const std::int64_t stride = loop.axis(0).strides[0];
+  std::uint8_t all_bits = 0;
+  loop.for_each_run(0, loop.size(), [&](const auto& at, std::int64_t count) {
+    const std::uint8_t* const bytes = view.data<std::uint8_t>() + at[0];
+    std::uint8_t bits = 0;
+    if (stride == 1) {
+      for (std::int64_t i = 0; i < count; ++i) bits |= bytes[i];
+    } else {
+      for (std::int64_t i = 0; i < count; ++i) bits |= bytes[i * stride];
+    }
+    all_bits |= bits;
+  });
+  return all_bits > 1;
+}
+
+void detail::require_plain_booleans(std::string_view caller, const NDArray& x) {
+  if (has_foreign_booleans(x))
+    fail(caller, "the boolean array holds bytes besides 0 and 1, which C++ cannot read as bool; copy() it first");
 }
 
 Scalar NDArray::only_element(std::string_view caller, DType wanted) const {
@@ -100,6 +130,8 @@ void* NDArray::open(std::string_view caller, DType wanted, int wanted_rank, bool
     fail(caller, "the array is {}; ask for a const element type",
          storage_->read_only ? "read-only" : "a broadcast view");
   }
+  // Memory of our own is not scanned, because programs call data() in the loops that fill and read it.
+  if (!writable && storage_->lender != nullptr) detail::require_plain_booleans(caller, *this);
   announce_read(caller, *this, wanted);
   if (writable) detail::announce_write(*this, true);
   return raw_.bytes();

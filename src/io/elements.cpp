@@ -107,7 +107,8 @@ NDArray read_elements(std::istream& stream, const Shape& shape, DType dtype, boo
 std::string_view ElementBlocks::next() {
   const std::int64_t width = item_size(x_.dtype);
   if (done_ == x_.size) return {};
-  if (x_.contiguous) {
+  // Booleans go through the buffer, which gives them as 0 and 1.
+  if (x_.contiguous && x_.dtype != DType::boolean) {
     done_ = x_.size;
     return {x_.bytes(), static_cast<std::size_t>(x_.size * width)};
   }

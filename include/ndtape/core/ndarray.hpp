@@ -19,6 +19,10 @@ class Selection;
 namespace detail {
 /// Keeps `x`'s memory from being freed or given to another array, even past the end of a workspace's scope.
 StorageRef keep_alive(const NDArray& x);
+/// Whether `x` is boolean and others have left bytes in it besides 0 and 1. Those mean true, but are no C++ `bool`.
+bool has_foreign_booleans(const NDArray& x);
+/// Fails in the name of `caller` where it has, for a caller that hands out `const bool*`.
+void require_plain_booleans(std::string_view caller, const NDArray& x);
 }  // namespace detail
 
 /// A handle to an n-dimensional array. Copies of a handle, and views, share the same memory.
@@ -123,6 +127,9 @@ class NDArray {
   template <detail::Element T, int Rank>
     requires(Rank >= 0)
   Accessor<T, Rank> accessor() const {
+    if constexpr (std::is_same_v<T, const bool>) {
+      if (detail::has_foreign_booleans(*this)) return copy().accessor<T, Rank>();
+    }
     T* const first = static_cast<T*>(open("accessor", dtype_of<T>, Rank, !std::is_const_v<T>));
     return {detail::keep_alive(*this), first, raw_};
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -54,13 +55,19 @@ struct Call {
   int intermediates = 0;
 };
 
+/// The same call with a copy of 0s and 1s for each input that has foreign booleans; null where none has.
+std::shared_ptr<const Call> with_plain_booleans(const Call& call);
+
 }  // namespace detail
 
 /// What a kernel works on. Inputs have any strides. The inputs of an element-wise op broadcast to its output, which has
 /// any strides and may be one of them; other outputs are C-contiguous. No kernel is called when all outputs are empty.
+/// Boolean inputs hold only 0 and 1, whatever the arrays that they stand for hold.
 class KernelCall {
  public:
-  explicit KernelCall(const detail::Call& call) noexcept : call_(call) {}
+  explicit KernelCall(const detail::Call& call)
+      : plain_(has_booleans(call.inputs) ? detail::with_plain_booleans(call) : nullptr),
+        call_(plain_ ? *plain_ : call) {}
 
   int num_inputs() const noexcept { return call_.inputs.size(); }
   int num_outputs() const noexcept { return static_cast<int>(call_.outputs.size()); }
@@ -78,6 +85,15 @@ class KernelCall {
   friend const detail::Call& call_of(const KernelCall& call) noexcept { return call.call_; }
 
  private:
+  static bool has_booleans(detail::Inputs inputs) noexcept {
+    for (int i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].dtype() == DType::boolean) [[unlikely]]
+        return true;
+    }
+    return false;
+  }
+
+  std::shared_ptr<const detail::Call> plain_;
   const detail::Call& call_;
 };
 

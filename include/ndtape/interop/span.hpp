@@ -9,6 +9,8 @@ namespace ndtape {
 
 /// The elements of a C-contiguous array of dtype T, valid while `x` is. Ask for `const T` to only read.
 template <detail::Element T> std::span<T> to_span(const NDArray& x) {
+  // A span could not keep a copy alive.
+  if constexpr (std::is_same_v<T, const bool>) detail::require_plain_booleans("to_span", x);
   const RawArray view = detail::export_as<T>("to_span", x).view;
   if (!view.contiguous)
     detail::fail("to_span", "shape {} with strides {} is not C-contiguous; use contiguous()", view.shape, view.strides);
