@@ -13,6 +13,11 @@ namespace ndtape {
 namespace detail {
 namespace {
 
+/// C-contiguous. Borrowed booleans are copied, since their bytes may be other than 0 and 1.
+NDArray for_raw_loops(const NDArray& x) {
+  return x.dtype() == DType::boolean && detail::storage(x).exposed ? x.copy() : x.contiguous();
+}
+
 /// A custom op's Params are its attributes as they were given.
 constexpr ParamsType attrs_type{
     .size = sizeof(Attrs),
@@ -117,7 +122,7 @@ class Custom final : public CustomBody {
       // A copy tells an input from the same array captured, and keeps it as it is for the backward.
       const bool followed = is_followed(inputs[i]);
       const Unobserved unobserved;
-      arguments.push_back(followed ? inputs[i].copy() : inputs[i].contiguous());
+      arguments.push_back(followed ? inputs[i].copy() : for_raw_loops(inputs[i]));
     }
     if (observed) guard.emplace();
     OpContext context(attrs);
@@ -153,7 +158,7 @@ class Custom final : public CustomBody {
       g.push_back(backward.upstream(i).defined() ? backward.upstream(i).copy() : zeros_like(y.back()));
     }
     for (int i = 0; i < backward.num_inputs(); ++i) {
-      x.push_back(backward.input(i).contiguous());
+      x.push_back(for_raw_loops(backward.input(i)));
       context.needed_.push_back(backward.needs(i));
     }
 

@@ -136,6 +136,14 @@ bool Executable::is_safe_for(std::span<const NDArray> arguments) const noexcept 
     const Buffer& b = program_.buffers[buffer];
     return storage(b.argument >= 0 ? arguments[b.argument] : b.array);
   };
+  // Steps read booleans as 0 and 1, and only the door sees to that.
+  const auto captures_foreign_booleans = [&](int buffer) {
+    const NDArray& x = program_.buffers[buffer].array;
+    return x.defined() && x.dtype() == DType::boolean && has_foreign_booleans(whole_storage(x));
+  };
+  if (std::ranges::any_of(arguments, has_foreign_booleans) ||
+      std::ranges::any_of(externals_, captures_foreign_booleans))
+    return false;
   // The arguments come first.
   for (auto a = externals_.begin(); a != externals_.end() && program_.buffers[*a].argument >= 0; ++a) {
     if (std::any_of(a + 1, externals_.end(), [&](int b) { return overlap(memory(*a), memory(b)); })) return false;
