@@ -36,6 +36,19 @@ TEST_F(Python, SeesEveryDtypeAndLayoutWithoutACopy) {
   }
 }
 
+TEST_F(Python, AnyByteButZeroIsTrueInEitherSidesMemory) {
+  EXPECT_THAT(sum(from("np.array([255, 0, 2], 'u1').view(bool)")), Are({2}));
+  const NDArray own = zeros({3}, DType::boolean);
+  run_python("x.view('u1')[1:] = 255", {{"x", own}}, {});
+  EXPECT_THAT(sum(own), Are({2}));
+}
+
+TEST_F(Python, NamedArraysAreADict) {
+  const py::object arrays = py::cast(NamedArrays{{"x", counting({2})}});
+  EXPECT_TRUE(py::isinstance<py::dict>(arrays));
+  EXPECT_THAT(arrays.cast<NamedArrays>().at("x"), Are({0, 1}));
+}
+
 TEST_F(Python, WritesGoBothWays) {
   const NDArray x = counting({2, 2});
   const NDArray y = run_python("x[0] = 7\ny = x.T[::-1]", {{"x", x}}, {"y"}).at("y");

@@ -149,3 +149,23 @@ template <> struct pybind11::detail::type_caster<ndtape::NDArray> {
     return ndtape::detail::to_numpy(x).release();
   }
 };
+
+template <> struct pybind11::detail::type_caster<ndtape::NamedArrays> {
+  PYBIND11_TYPE_CASTER(ndtape::NamedArrays, const_name("dict[str, numpy.ndarray]"));
+
+  bool load(handle source, bool convert) {
+    if (!isinstance<dict>(source)) return false;
+    for (const auto [name, array] : reinterpret_borrow<dict>(source)) {
+      type_caster<ndtape::NDArray> x;
+      if (!isinstance<str>(name) || !x.load(array, convert)) return false;
+      value.insert_or_assign(name.cast<std::string>(), cast_op<ndtape::NDArray&>(x));
+    }
+    return true;
+  }
+
+  static handle cast(const ndtape::NamedArrays& arrays, return_value_policy, handle) {
+    dict result;
+    for (const auto& [name, x] : arrays) result[str(name)] = ndtape::detail::to_numpy(x);
+    return result.release();
+  }
+};
