@@ -28,7 +28,10 @@ struct LinearScan : Definition {
   static void gradients(Backward& backward, const Params&) {
     const NDArray factors = delayed(flip(conjugated(backward.input(0)), -1), 0);
     const NDArray g = flip(apply<LinearScan>(factors, flip(backward.upstream(0), -1)), -1);
-    if (backward.needs(0)) backward.add(0, times(g, delayed(backward.output(0), 0)));
+    if (backward.needs(0)) {
+      const NDArray earlier = delayed(backward.output(0), 0);
+      backward.add(0, guarded_times(g, earlier, earlier));
+    }
     backward.add(1, g);
   }
   template <class T> static void kernel(const KernelCall& call) {
@@ -46,17 +49,37 @@ struct LinearScan : Definition {
   }
 };
 
+/// From the upstream gradient and x. Its kernel keeps the partial products in range.
+struct CumProdGradient : OnInexact {
+  static constexpr std::string_view name = "cumprod_gradient";
+  static constexpr Arity arity{2};
+  static Shape shape(Inputs in, const Params&) {
+    normalize_axis(-1, in[1].rank());
+    return agreed_shape("a gradient", in[0].shape(), "factors", in[1].shape());
+  }
+  static constexpr Saves saves{.inputs = InputSet::all()};
+  static void gradients(Backward& backward, const Params&) {
+    gradients_of_equivalent(backward, [](const Arrays& in) -> Arrays {
+      // Factors from which on the upstream gradient is 0 do not count, whatever they hold.
+      const NDArray x = where(isfinite(in[1]) | (cumsum(in[0] != 0, -1, {.reverse = true}) > 0), in[1], 0);
+      const NDArray factors = delayed(x, 1), one_first = where(arange(x.shape()[-1]) == 0, factors, 0);
+      const NDArray after = flip(apply<LinearScan>(delayed(flip(x, -1), 0), flip(in[0], -1)), -1);
+      return {apply<ChainMultiply>(after, apply<LinearScan>(factors, one_first))};
+    });
+  }
+};
+
 struct CumProd : Definition {
   static constexpr std::string_view name = "cumprod";
   using Params = CumSum::Params;
   static DType result_type(DType dtype) { return total_type(dtype); }
   static Shape shape(Inputs in, const Params& p) { return CumSum::shape(in, p); }
-  static NDArray compose(Inputs in, const Params& p) {
-    NDArray x = moveaxis(in_dtype(in[0], total_type(in[0].dtype())), p.axis, -1);
-    if (p.reverse) x = flip(x, -1);
-    if (p.exclusive) x = delayed(x, 1);
-    const NDArray y = apply<LinearScan>(x, where(arange(x.shape()[-1]) == 0, x, 0));
-    return moveaxis(p.reverse ? flip(y, -1) : y, -1, p.axis).contiguous();
+  static NDArray gradient(const NDArray& g, Input<0> x, const Params& p) {
+    if (x->size() == 0) return {};
+    const auto turned = [&](const NDArray& a) { return p.reverse ? flip(a, -1) : a; };
+    NDArray upstream = turned(moveaxis(g, p.axis, -1));
+    if (p.exclusive) upstream = flip(delayed(flip(upstream, -1), 0), -1);
+    return moveaxis(turned(cumprod_gradient(upstream, turned(moveaxis(x, p.axis, -1)))), -1, p.axis);
   }
 };
 
@@ -72,9 +95,11 @@ struct Merge : Definition {
 struct MergeAdd : Merge {
   static constexpr std::string_view name = "merge_add";
   static NDArray compose(Inputs in, const Params&) {
-    NDArray total = in.size() == 1 ? in[0].copy() : in[0];
+    if (in.size() == 1) return in[0].copy();
+    const DType dtype = in[0].dtype();
+    NDArray total = in_dtype(in[0], is_half(dtype) ? DType::float32 : dtype);
     for (int i = 1; i < in.size(); ++i) total = std::move(total) + in[i];
-    return total;
+    return in_dtype(total, dtype);
   }
 };
 
@@ -106,18 +131,21 @@ struct ClipByNorm : OnInexact {
   }
   static NDArray compose(Inputs in, const Params& p) {
     const NDArray norm = norm2(in[0], p.axes, {.keepdims = true}), within = norm <= p.limit;
-    return in[0] * where(within, 1, p.limit / where(within, 1, norm));
+    return apply_with<Norm2Gradient>({p.axes}, where(within, ones_like(norm), p.limit), in[0], where(within, 1, norm));
   }
 };
 
 }  // namespace
+
+NDArray cumprod_gradient(const NDArray& g, const NDArray& x) { return apply<CumProdGradient>(g, conjugated(x)); }
+
 }  // namespace detail::ops
 
 using namespace detail;
 using namespace detail::ops;
 
 void detail::add_accumulation_ops(OpTable& table) {
-  add_family(table, OpList<LinearScan, CumProd, MergeAdd, MergeMax, ClipByNorm>{});
+  add_family(table, OpList<LinearScan, CumProdGradient, CumProd, MergeAdd, MergeMax, ClipByNorm>{});
   reference::add_kernel(table, LinearScan::name, number_types,
                         []<class T>(T, const KernelCall& call) { LinearScan::kernel<T>(call); });
 }

@@ -12,6 +12,9 @@ namespace {
 
 using Pointwise = FloatFunction<1, floats>;
 
+/// From here on softplus and mish are the identity, in slope too, to the last digit of a double.
+constexpr double linear_from = 40;
+
 // Three activations are x times a gate. Each has a kernel for its value and one for times(a, its slope).
 
 struct NormalGate {
@@ -40,12 +43,9 @@ struct SigmoidGate {
   static NDArray second_derivative(const NDArray& x) { return second_derivative_of_gated(x, x, 1, 0); }
 };
 
-template <class Gate> struct GatedGradient : FloatFunction<2, floats> {
+template <class Gate> struct GatedGradient : FusedStep<GatedGradient<Gate>> {
   static constexpr std::string_view name = Gate::gradient_name;
-  static NDArray gradient(const NDArray& g, Input<1> x) { return apply<GatedGradient>(g, x); }
-  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> x) {
-    return times(g, times(a, Gate::second_derivative(x)));
-  }
+  static NDArray curvature(const NDArray& x) { return Gate::second_derivative(x); }
 };
 
 template <class Gate> struct Gated : Pointwise {
@@ -55,7 +55,11 @@ template <class Gate> struct Gated : Pointwise {
 
 struct Mish : Pointwise {
   static constexpr std::string_view name = "mish";
-  static NDArray compose(Inputs in, const Params&) { return times(tanh(softplus(in[0])), in[0]); }
+  static NDArray compose(Inputs in, const Params&) {
+    // Below -800 it is 0. A larger factor could only overflow in the gradient.
+    const NDArray x = clip(in[0], -800, linear_from);
+    return where(in[0] > linear_from, in[0], tanh(softplus(x)) * x);
+  }
 };
 
 struct Elu : Pointwise {
@@ -107,7 +111,9 @@ struct Softplus : Pointwise {
     if (!(p.beta > 0 && std::isfinite(p.beta))) refuse("beta is {}, and must be positive and finite", p.beta);
   }
   static NDArray compose(Inputs in, const Params& p) {
-    return p.beta == 1 ? logaddexp(0, in[0]) : logaddexp(0, in[0] * p.beta) / p.beta;
+    if (p.beta == 1) return logaddexp(0, in[0]);
+    const NDArray scaled = in[0] * p.beta;
+    return where(scaled > linear_from, in[0], logaddexp(0, scaled) / p.beta);
   }
 };
 
@@ -118,9 +124,7 @@ struct LogSigmoid : Pointwise {
 
 struct Softsign : Pointwise {
   static constexpr std::string_view name = "softsign";
-  static NDArray compose(Inputs in, const Params&) {
-    return where(isinf(in[0]), sign(in[0]), in[0] / (abs(in[0]) + 1));
-  }
+  static NDArray gradient(const NDArray& g, Input<0> x) { return over_square(g, abs(x) + 1); }
 };
 
 struct HardSigmoid : Pointwise {

@@ -27,7 +27,8 @@ template <class Self> struct WithOrders : FloatFunction<1, floats> {
     if (p.order < 0 || p.order > 32) refuse("order is {}, and must be from 0 to 32", p.order);
   }
   static NDArray gradient(const NDArray& g, Input<0> x, const Params& p) {
-    return times(g, apply_with<Self>({p.order + 1}, x));
+    // Near a pole the slope leaves float32 before the gradient does. The kernel computes in float64 either way.
+    return times(g, apply_with<Self>({p.order + 1}, in_dtype(x, DType::float64)));
   }
 };
 

@@ -25,9 +25,10 @@ struct Case : TunedKernel {
   Tolerance tolerance() const {
     static const std::set<std::string_view> approximate{"exp",     "expm1", "log", "log1p", "tanh",
                                                         "sigmoid", "erf",   "sin", "cos"};
-    // These take 1 + erf(x), or terms that cancel, so the error is not relative to the result.
+    // These have terms that cancel, and tails that magnify rounding, so the error is not relative to the result.
     if (op.name().starts_with("gelu") || op.name().starts_with("silu"))
       return {.epsilons = 16, .floor = 4, .signed_zeros = false};
+    if (op.name().ends_with("_step")) return {.epsilons = 8};
     return {.epsilons = approximate.contains(op.name()) ? 4.0 : 0.0};
   }
   std::vector<NDArray> inputs(const Shape& shape) const {

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <limits>
 #include <utility>
 
-#include "ndtape/ops/arithmetic.hpp"
+#include "ndtape/ops/trigonometry.hpp"
 
 namespace ndtape {
 namespace detail::ops {
@@ -19,25 +20,37 @@ struct Relu : Elementwise<1, real_numbers> {
   static NDArray gradient(const NDArray& g, Output y) { return apply<ReluGradient>(g, y); }
 };
 
-/// times(a, y (1 - y)) in one pass.
-struct SigmoidGradient : FloatFunction<2, floats> {
+/// The step of sigmoid from its output y, which saved graphs may hold.
+struct SigmoidGradient : FusedStep<SigmoidGradient> {
   static constexpr std::string_view name = "sigmoid_gradient";
-  static NDArray gradient(const NDArray& g, Input<1> y) { return apply<SigmoidGradient>(g, y); }
-  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> y) { return times(g, times(a, 1 - y * 2)); }
+  static NDArray curvature(const NDArray& y) { return 1 - y * 2; }
+};
+
+/// The step of sigmoid from its input, since the output rounds to 1 long before the slope underflows.
+struct SigmoidStep : FusedStep<SigmoidStep> {
+  static constexpr std::string_view name = "sigmoid_step";
+  static NDArray curvature(const NDArray& x) { return apply<SigmoidStep>(tanh(x * -0.5), x); }
 };
 
 struct Sigmoid : FloatFunction<1, floats> {
   static constexpr std::string_view name = "sigmoid";
-  static NDArray gradient(const NDArray& g, Output y) { return apply<SigmoidGradient>(g, y); }
+  static NDArray gradient(const NDArray& g, Input<0> x) { return apply<SigmoidStep>(g, x); }
 };
 
 struct LogAddExp : FloatFunction<2, floats> {
   static constexpr std::string_view name = "logaddexp";
-  static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b) { return times(g, apply<Sigmoid>(a - b)); }
-  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> b) { return times(g, apply<Sigmoid>(b - a)); }
+  /// Equal infinities have no difference, and share the gradient as any tie does.
+  static NDArray weight(const NDArray& a, const NDArray& b) {
+    const double largest =
+        a.dtype() == DType::float64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+    const Clip::Params finite{-largest, largest};
+    return apply<Sigmoid>(apply_with<Clip>(finite, a) - apply_with<Clip>(finite, b));
+  }
+  static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b) { return times(g, weight(a, b)); }
+  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> b) { return times(g, weight(b, a)); }
 };
 
-using ActivationOps = OpList<ReluGradient, Relu, SigmoidGradient, Sigmoid, LogAddExp>;
+using ActivationOps = OpList<ReluGradient, Relu, SigmoidGradient, SigmoidStep, Sigmoid, LogAddExp>;
 
 }  // namespace detail::ops
 

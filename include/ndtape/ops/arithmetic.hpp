@@ -2,52 +2,16 @@
 
 #include <utility>
 
-#include "ndtape/dispatch/door.hpp"
+#include "ndtape/ops/chain_rule.hpp"
 
 namespace ndtape {
 
-inline NDArray conj(Operand x);
 inline NDArray real(Operand x);
 inline NDArray imag(Operand x);
-inline NDArray negative(Operand x);
 inline NDArray multiply(Operand a, Operand b);
 inline NDArray complex(Operand real_part, Operand imaginary_part);
 
 namespace detail::ops {
-
-/// The chain rule's step for an element-wise function with this derivative: 0 wherever `g` is 0, even if the slope is
-/// infinite or NaN, so that a discarded branch cannot poison a gradient. Complex slopes are conjugated.
-inline NDArray times(Operand g, Operand slope);
-/// The same for a derivative of 1 / `divisor`.
-inline NDArray over(Operand g, Operand divisor);
-
-/// `x` itself unless it is complex.
-inline NDArray conjugated(const NDArray& x) { return is_complex(x.dtype()) ? conj(x) : x; }
-
-// These two differentiate as the plain product and quotient. A `where` in their place would zero second derivatives.
-struct ChainMultiply : FloatFunction<2> {
-  static constexpr std::string_view name = "chain_multiply";
-  static NDArray gradient(const NDArray& g, Input<1> b) { return times(g, b); }
-  static NDArray gradient1(const NDArray& g, Input<0> a) { return times(g, a); }
-};
-
-struct ChainDivide : FloatFunction<2> {
-  static constexpr std::string_view name = "chain_divide";
-  static NDArray gradient(const NDArray& g, Input<1> b) { return over(g, b); }
-  static NDArray gradient1(const NDArray& g, Input<1> b, Output y) {
-    return times(g, negative(apply<ChainDivide>(y, b)));
-  }
-};
-
-inline NDArray times(Operand g, Operand slope) {
-  if (is_complex(operand_dtype(slope))) return apply<ChainMultiply>(std::move(g), conj(std::move(slope)));
-  return apply<ChainMultiply>(std::move(g), std::move(slope));
-}
-
-inline NDArray over(Operand g, Operand divisor) {
-  if (is_complex(operand_dtype(divisor))) return apply<ChainDivide>(std::move(g), conj(std::move(divisor)));
-  return apply<ChainDivide>(std::move(g), std::move(divisor));
-}
 
 struct Add : Elementwise<2, all_kinds> {
   static constexpr std::string_view name = "add";
@@ -70,7 +34,7 @@ struct Multiply : Elementwise<2, all_kinds> {
 struct Divide : FloatFunction<2> {
   static constexpr std::string_view name = "divide";
   static NDArray gradient(const NDArray& g, Input<1> b) { return over(g, b); }
-  static NDArray gradient1(const NDArray& g, Input<1> b, Output y) { return times(g, negative(apply<Divide>(y, b))); }
+  static NDArray gradient1(const NDArray& g, Input<1> b, Output y) { return negative(times_ratio(g, y, b)); }
 };
 
 struct Negative : Elementwise<1, numbers> {
@@ -107,8 +71,8 @@ struct Complex : FloatFunction<2, floats> {
   static NDArray gradient1(const NDArray& g) { return imag(g); }
 };
 
-using ArithmeticOps =
-    OpList<ChainMultiply, ChainDivide, Add, Subtract, Multiply, Divide, Negative, Positive, Conj, Real, Imag, Complex>;
+using ArithmeticOps = OpList<GuardedMultiply, ChainMultiply, ChainDivide, ChainRatio, Add, Subtract, Multiply, Divide,
+                             Negative, Positive, Conj, Real, Imag, Complex>;
 
 }  // namespace detail::ops
 

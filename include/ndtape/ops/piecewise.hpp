@@ -14,14 +14,12 @@ inline NDArray sign(Operand x);
 
 namespace detail::ops {
 
-/// `g`, but 0 where `x` is 0: the gradient that this library gives the tip of a cone.
-inline NDArray unless_zero(const NDArray& x, const NDArray& g) { return where(x == 0, 0, g); }
-
 struct Sign : Elementwise<1, numbers> {
   static constexpr std::string_view name = "sign";
   static NDArray gradient(const NDArray& g, Input<0> x, Output y) {
     if (!is_complex(x->dtype())) return {};
-    return over(unless_zero(x, g - y * real(conj(y) * g)), abs(x));
+    // Only the part of g across the direction y counts.
+    return apply<ChainRatio>(complex(0, unless_zero(x, imag(times(g, y)))), y, abs(x));
   }
 };
 
@@ -70,9 +68,14 @@ struct Clip : Elementwise<1, real_numbers> {
     const bool fractional = (p.min && is_inexact(p.min->dtype())) || (p.max && is_inexact(p.max->dtype()));
     return fractional && !is_inexact(dtype) ? DType::float64 : dtype;
   }
+  /// A long double holds every 64-bit integer.
+  static long double exact(const Scalar& x) {
+    if (is_inexact(x.dtype())) return x.to<double>();
+    return is_unsigned(x.dtype()) ? static_cast<long double>(x.to<std::uint64_t>()) : x.to<std::int64_t>();
+  }
   static void validate(Inputs, const Params& p) {
     if ((p.min && is_complex(p.min->dtype())) || (p.max && is_complex(p.max->dtype()))) refuse("a bound is complex");
-    if (p.min && p.max && p.min->to<double>() > p.max->to<double>()) refuse("min {} is above max {}", *p.min, *p.max);
+    if (p.min && p.max && exact(*p.min) > exact(*p.max)) refuse("min {} is above max {}", *p.min, *p.max);
   }
   static NDArray gradient(const NDArray& g, Input<0> x, Output y) { return where(x == y, g, 0); }
 };

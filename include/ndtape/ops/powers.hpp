@@ -11,6 +11,8 @@ namespace ndtape {
 
 inline NDArray exp(Operand x);
 inline NDArray log(Operand x);
+inline NDArray pow(Operand a, Operand b);
+inline NDArray hypot(Operand a, Operand b);
 
 namespace detail::ops {
 
@@ -41,7 +43,7 @@ struct Log2 : FloatFunction<1> {
 
 struct Log10 : FloatFunction<1> {
   static constexpr std::string_view name = "log10";
-  static NDArray gradient(const NDArray& g, Input<0> x) { return over(g, x) * std::numbers::log10e; }
+  static NDArray gradient(const NDArray& g, Input<0> x) { return over(g * std::numbers::log10e, x); }
 };
 
 struct Sqrt : FloatFunction<1> {
@@ -56,25 +58,55 @@ struct Square : Elementwise<1, numbers> {
 
 struct Reciprocal : FloatFunction<1> {
   static constexpr std::string_view name = "reciprocal";
-  static NDArray gradient(const NDArray& g, Output y) { return times(g, -(y * y)); }
+  static NDArray gradient(const NDArray& g, Output y) { return -times(times(g, y), y); }
+};
+
+/// log(a) as the slope of aᵇ needs it: at a base of 0 the plain formula gives 0 times infinity, where the slope is 0.
+inline NDArray log_of_base(const NDArray& a) { return log(where(a == 0, 1, a)); }
+
+/// c · b · aᵇ⁻¹, though the power may be out of range. It is 0 where c or b is.
+struct PowStep : FloatFunction<3> {
+  static constexpr std::string_view name = "pow_step";
+  static NDArray gradient(const NDArray& g, Input<0> c, Input<1> a, Input<2> b) {
+    return guarded_times(g, apply<PowStep>(1, a, b), c);
+  }
+  static NDArray gradient1(const NDArray& g, Input<0> c, Input<1> a, Input<2> b) {
+    return guarded_times(g, apply<PowStep>(apply<ChainMultiply>(c, b), a, b - 1), c);
+  }
+  static NDArray gradient2(const NDArray& g, Input<0> c, Input<1> a, Input<2> b) {
+    return guarded_times(g, apply<ChainMultiply>(c, pow(a, b - 1) * (b * log_of_base(a) + 1)), c);
+  }
 };
 
 struct Pow : Elementwise<2, numbers> {
   static constexpr std::string_view name = "pow";
-  // At a base of 0 the plain formulas give 0 times infinity where the true slope is 0.
   static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b) {
-    return times(g, apply<ChainMultiply>(b, apply<Pow>(a, b - 1)));
+    return apply<PowStep>(g, conjugated(a), conjugated(b));
   }
-  static NDArray gradient1(const NDArray& g, Input<0> a, Output y) { return times(g, y * log(where(a == 0, 1, a))); }
+  static NDArray gradient1(const NDArray& g, Input<0> a, Output y) {
+    return times(g, apply<ChainMultiply>(y, log_of_base(a)));
+  }
+};
+
+/// a / hypot(a, b), though the divisor may be out of range. At the origin it is 0, and so are its derivatives.
+struct HypotSlope : FloatFunction<2, floats> {
+  static constexpr std::string_view name = "hypot_slope";
+  /// g · factor · b / hypot(a, b)².
+  static NDArray across(const NDArray& g, const NDArray& factor, const NDArray& a, const NDArray& b) {
+    const NDArray radius = hypot(a, b);
+    return times_ratio(unless_zero(radius, g), factor * apply<HypotSlope>(b, a), radius);
+  }
+  static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b) { return across(g, apply<HypotSlope>(b, a), a, b); }
+  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> b, Output y) { return across(g, -y, a, b); }
 };
 
 struct Hypot : FloatFunction<2, floats> {
   static constexpr std::string_view name = "hypot";
-  static NDArray gradient(const NDArray& g, Input<0> a, Output y) {
-    return times(unless_zero(y, g), a / where(y == 0, 1, y));
+  static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b, Output y) {
+    return times(unless_zero(y, g), apply<HypotSlope>(a, b));
   }
-  static NDArray gradient1(const NDArray& g, Input<1> b, Output y) {
-    return times(unless_zero(y, g), b / where(y == 0, 1, y));
+  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> b, Output y) {
+    return times(unless_zero(y, g), apply<HypotSlope>(b, a));
   }
 };
 
@@ -85,7 +117,8 @@ struct Erf : FloatFunction<1, floats> {
   }
 };
 
-using PowerOps = OpList<Exp, Expm1, Log, Log1p, Log2, Log10, Sqrt, Square, Reciprocal, Pow, Hypot, Erf>;
+using PowerOps =
+    OpList<Exp, Expm1, Log, Log1p, Log2, Log10, Sqrt, Square, Reciprocal, PowStep, Pow, HypotSlope, Hypot, Erf>;
 
 }  // namespace detail::ops
 

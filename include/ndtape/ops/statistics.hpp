@@ -31,29 +31,30 @@ struct Spread : Reduction {
   };
   static DType result_type(DType dtype) { return real_dtype(dtype); }
 
-  /// (x - mean) / divisor. The second pass takes out what rounding the mean left in, which matters if it is large.
-  static NDArray scaled_deviations(const NDArray& x, const Params& p) {
-    const NDArray rough = x - mean(x, p.axes, {.keepdims = true});
-    return (rough - mean(rough, p.axes, {.keepdims = true})) / p.divisor(reduced_count(x.shape(), p.axes));
+  /// Half of x - mean, which cannot overflow. The second pass takes out what rounding the mean left in, which matters
+  /// if it is large.
+  static NDArray half_deviations(const NDArray& x, const Params& p) {
+    const NDArray half = x * 0.5, rough = half - mean(half, p.axes, {.keepdims = true});
+    return rough - mean(rough, p.axes, {.keepdims = true});
+  }
+  /// g · factor / divisor, in a shape that broadcasts against x.
+  static NDArray per_element(const NDArray& g, double factor, const NDArray& x, const Params& p) {
+    return over(with_kept_axes(g, p), p.divisor(reduced_count(x.shape(), p.axes)) / factor);
   }
 };
-
-/// g · direction / length, and 0 where the length is 0.
-inline NDArray along(const NDArray& g, const NDArray& direction, const NDArray& length) {
-  return apply<ChainMultiply>(unless_zero(length, g), direction / where(length == 0, 1, length));
-}
 
 struct Var : Spread {
   static constexpr std::string_view name = "var";
   static NDArray gradient(const NDArray& g, Input<0> x, const Params& p) {
-    return apply<ChainMultiply>(with_kept_axes(g, p) * 2, scaled_deviations(x, p));
+    return apply<ChainMultiply>(per_element(g, 4, x, p), half_deviations(x, p));
   }
 };
 
 struct StdDev : Spread {
   static constexpr std::string_view name = "stddev";
   static NDArray gradient(const NDArray& g, Input<0> x, Output y, const Params& p) {
-    return along(with_kept_axes(g, p), scaled_deviations(x, p), with_kept_axes(y, p));
+    const NDArray spread = with_kept_axes(y, p);
+    return apply<ChainRatio>(unless_zero(spread, per_element(g, 2, x, p)), half_deviations(x, p), spread);
   }
 };
 
@@ -66,12 +67,31 @@ struct Norm1 : Reduction {
   }
 };
 
+/// a · x / length, where the length is the norm2 of x over the axes. One that is out of range is measured again.
+struct Norm2Gradient : ChainRatio {
+  static constexpr std::string_view name = "norm2_gradient";
+  static constexpr bool elementwise = false;
+  struct Params {
+    Axes axes = all();
+    void fields(Fields& field) { field("axes", axes); }
+  };
+  static Shape shape(Inputs in, const Params& p) {
+    const Shape& shape = in[1].shape();
+    [[maybe_unused]] const AxisSet in_range(p.axes, shape.rank());
+    if (!broadcasts_to(in[0].shape(), shape) || !broadcasts_to(in[2].shape(), shape)) {
+      refuse("factors of {} and lengths of {} do not broadcast to {}", in[0].shape(), in[2].shape(), shape);
+    }
+    return shape;
+  }
+};
+
 struct Norm2 : Reduction {
   static constexpr std::string_view name = "norm2";
   static constexpr bool needs_float = true;
   static DType result_type(DType dtype) { return real_dtype(dtype); }
   static NDArray gradient(const NDArray& g, Input<0> x, Output y, const Params& p) {
-    return along(with_kept_axes(g, p), x, with_kept_axes(y, p));
+    const NDArray length = with_kept_axes(y, p);
+    return apply_with<Norm2Gradient>({p.axes}, unless_zero(length, with_kept_axes(g, p)), x, length);
   }
 };
 
@@ -84,7 +104,7 @@ struct NormMax : Choice {
   }
 };
 
-using StatisticOps = OpList<Var, StdDev, Norm1, Norm2, NormMax>;
+using StatisticOps = OpList<Var, StdDev, Norm1, Norm2Gradient, Norm2, NormMax>;
 
 }  // namespace detail::ops
 

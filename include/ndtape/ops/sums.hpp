@@ -32,20 +32,12 @@ struct Mean : Reduction {
   }
 };
 
+/// The gradient of the running product along the last axis of `x`. It never divides, so zeros are safe at every order.
+NDArray cumprod_gradient(const NDArray& g, const NDArray& x);
+
 struct Prod : Reduction {
   static constexpr std::string_view name = "prod";
   static DType result_type(DType dtype) { return total_type(dtype); }
-
-  /// For each element of a matrix, the product of the others in its row. It halves the rows pair by pair and never
-  /// divides, so zeros are safe at every order of derivative.
-  static NDArray others(const NDArray& x) {
-    const std::int64_t rows = x.shape()[0], count = x.shape()[1];
-    if (count < 2) return ones_like(x);
-    const NDArray even = count % 2 == 0 ? x : concat({x, ones({rows, 1}, x.dtype())}, 1);
-    const NDArray pairs = reshape(even, {rows, -1, 2});
-    const NDArray outside = others(pairs(ellipsis, 0) * pairs(ellipsis, 1));
-    return narrow(reshape(expand_dims(outside, 2) * flip(pairs, 2), {rows, -1}), 1, 0, count);
-  }
   static NDArray gradient(const NDArray& g, Input<0> x, const Params& p) {
     if (x->size() == 0) return {};
     const AxisSet reduced(p.axes, x->rank());
@@ -57,9 +49,10 @@ struct Prod : Reduction {
         order.push_back(axis);
       }
     }
-    const NDArray moved = permute(x, order);
-    const NDArray slope = others(reshape(moved, {-1, reduced_count(x->shape(), p.axes)}));
-    return times(with_kept_axes(g, p), permute(reshape(slope, moved.shape()), inverse));
+    // The product of a row is the last of its running products.
+    const std::int64_t count = reduced_count(x->shape(), p.axes);
+    const NDArray moved = permute(x, order), upstream = where(arange(count) == count - 1, reshape(g, {-1, 1}), 0);
+    return permute(reshape(cumprod_gradient(upstream, reshape(moved, {-1, count})), moved.shape()), inverse);
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <complex>
 #include <utility>
 
 #include "ndtape/ops/powers.hpp"
@@ -10,13 +11,23 @@ inline NDArray sin(Operand x);
 inline NDArray cos(Operand x);
 inline NDArray sinh(Operand x);
 inline NDArray cosh(Operand x);
+inline NDArray tanh(Operand x);
 
 namespace detail::ops {
 
-/// sqrt(1 + x²), which for real numbers must not overflow on the way.
-inline NDArray root_of_one_plus_square(const NDArray& x) {
-  return is_complex(x.dtype()) ? sqrt(1 + x * x) : hypot(x, 1);
+// Slopes such as 1 / (1 + x²) are taken factor by factor, since the square overflows long before the gradient does.
+
+inline NDArray times_i(const NDArray& x) { return x * std::complex<float>(0, 1); }
+
+/// sqrt(1 - x²).
+inline NDArray cathetus(const NDArray& x) {
+  return is_complex(x.dtype()) ? sqrt(1 - x) * sqrt(1 + x) : sqrt((1 - x) * (1 + x));
 }
+
+inline NDArray over_square(const NDArray& g, const NDArray& root) { return over(over(g, root), root); }
+
+/// The step for a slope of 1 / (1 - x²).
+inline NDArray over_one_minus_square(const NDArray& g, const NDArray& x) { return over(over(g, 1 - x), 1 + x); }
 
 struct Sin : FloatFunction<1> {
   static constexpr std::string_view name = "sin";
@@ -30,29 +41,35 @@ struct Cos : FloatFunction<1> {
 
 struct Tan : FloatFunction<1> {
   static constexpr std::string_view name = "tan";
-  static NDArray gradient(const NDArray& g, Output y) { return times(g, 1 + y * y); }
+  static NDArray gradient(const NDArray& g, Input<0> x) { return over_square(g, cos(x)); }
 };
 
 struct Asin : FloatFunction<1> {
   static constexpr std::string_view name = "asin";
-  static NDArray gradient(const NDArray& g, Input<0> x) { return over(g, sqrt((1 - x) * (1 + x))); }
+  static NDArray gradient(const NDArray& g, Input<0> x) { return over(g, cathetus(x)); }
 };
 
 struct Acos : FloatFunction<1> {
   static constexpr std::string_view name = "acos";
-  static NDArray gradient(const NDArray& g, Input<0> x) { return over(g, -sqrt((1 - x) * (1 + x))); }
+  static NDArray gradient(const NDArray& g, Input<0> x) { return over(g, -cathetus(x)); }
 };
 
 struct Atan : FloatFunction<1> {
   static constexpr std::string_view name = "atan";
-  static NDArray gradient(const NDArray& g, Input<0> x) { return over(g, 1 + x * x); }
+  static NDArray gradient(const NDArray& g, Input<0> x) {
+    return is_complex(x->dtype()) ? over_one_minus_square(g, times_i(x)) : over_square(g, hypot(x, 1));
+  }
 };
 
 struct Atan2 : FloatFunction<2, floats> {
   static constexpr std::string_view name = "atan2";
-  static NDArray slope(const NDArray& side, const NDArray& radius) { return side / radius / radius; }
-  static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b) { return times(g, slope(b, hypot(a, b))); }
-  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> b) { return times(g, -slope(a, hypot(a, b))); }
+  /// g · side / (side² + other²), and 0 at the origin.
+  static NDArray turn(const NDArray& g, const NDArray& side, const NDArray& other) {
+    const NDArray radius = hypot(side, other);
+    return times_ratio(unless_zero(radius, g), apply<HypotSlope>(side, other), radius);
+  }
+  static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b) { return turn(g, b, a); }
+  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> b) { return -turn(g, a, b); }
 };
 
 struct Sinh : FloatFunction<1> {
@@ -65,23 +82,30 @@ struct Cosh : FloatFunction<1> {
   static NDArray gradient(const NDArray& g, Input<0> x) { return times(g, sinh(x)); }
 };
 
-/// times(a, 1 - y²) in one pass.
-struct TanhGradient : FloatFunction<2, floats> {
+/// The step of tanh from its output y, which saved graphs may hold.
+struct TanhGradient : FusedStep<TanhGradient> {
   static constexpr std::string_view name = "tanh_gradient";
-  static NDArray gradient(const NDArray& g, Input<1> y) { return apply<TanhGradient>(g, y); }
-  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> y) { return times(g, times(a, y * -2)); }
+  static NDArray curvature(const NDArray& y) { return y * -2; }
+};
+
+/// The step of tanh from its input, since the output rounds to 1 long before the slope underflows.
+struct TanhStep : FusedStep<TanhStep> {
+  static constexpr std::string_view name = "tanh_step";
+  static NDArray curvature(const NDArray& x) { return apply<TanhStep>(tanh(x) * -2, x); }
 };
 
 struct Tanh : FloatFunction<1> {
   static constexpr std::string_view name = "tanh";
-  static NDArray gradient(const NDArray& g, Output y) {
-    return is_complex(y->dtype()) ? times(g, 1 - y * y) : apply<TanhGradient>(g, y);
+  static NDArray gradient(const NDArray& g, Input<0> x) {
+    return is_complex(x->dtype()) ? over_square(g, cosh(x)) : apply<TanhStep>(g, x);
   }
 };
 
 struct Asinh : FloatFunction<1> {
   static constexpr std::string_view name = "asinh";
-  static NDArray gradient(const NDArray& g, Input<0> x) { return over(g, root_of_one_plus_square(x)); }
+  static NDArray gradient(const NDArray& g, Input<0> x) {
+    return over(g, is_complex(x->dtype()) ? cathetus(times_i(x)) : hypot(x, 1));
+  }
 };
 
 struct Acosh : FloatFunction<1> {
@@ -91,11 +115,11 @@ struct Acosh : FloatFunction<1> {
 
 struct Atanh : FloatFunction<1> {
   static constexpr std::string_view name = "atanh";
-  static NDArray gradient(const NDArray& g, Input<0> x) { return over(g, (1 - x) * (1 + x)); }
+  static NDArray gradient(const NDArray& g, Input<0> x) { return over_one_minus_square(g, x); }
 };
 
 using TrigonometryOps =
-    OpList<Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, TanhGradient, Tanh, Asinh, Acosh, Atanh>;
+    OpList<Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, TanhGradient, TanhStep, Tanh, Asinh, Acosh, Atanh>;
 
 }  // namespace detail::ops
 

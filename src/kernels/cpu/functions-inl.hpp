@@ -7,6 +7,7 @@
 #endif
 
 #include <cmath>
+#include <limits>
 
 #include <hwy/highway.h>
 
@@ -48,12 +49,42 @@ template <class T> struct Functions {
   static HWY_INLINE V relu_gradient(V g, V y) { return hn::IfThenZeroElse(y <= zero(), g); }
   static HWY_INLINE V chain_multiply(V g, V slope) { return hn::IfThenZeroElse(g == zero(), g * slope); }
   static HWY_INLINE V chain_divide(V g, V divisor) { return hn::IfThenZeroElse(g == zero(), g / divisor); }
+  static HWY_INLINE M is_finite(V x) { return hn::Abs(x) <= number(std::numeric_limits<T>::max()); }
+  static HWY_INLINE M is_normal(V x) {
+    return hn::And(is_finite(x), hn::Abs(x) >= number(std::numeric_limits<T>::min()));
+  }
+  static HWY_INLINE V guarded_multiply(V g, V slope, V first) {
+    const M stopped = hn::AndNot(hn::And(is_finite(g), is_finite(slope)), first == zero());
+    return hn::IfThenZeroElse(stopped, chain_multiply(g, slope));
+  }
+  static HWY_INLINE V chain_ratio(V g, V numerator, V divisor) {
+    const V ratio = numerator / divisor;
+    const M plain = hn::Or(is_normal(ratio), numerator == zero());
+    if (HWY_LIKELY(hn::AllTrue(d, plain))) return chain_multiply(g, ratio);
+    const V product = g * numerator;
+    const V careful = hn::IfThenElse(is_normal(product), product / divisor, g / divisor * numerator);
+    return hn::IfThenZeroElse(g == zero(), hn::IfThenElse(plain, g * ratio, careful));
+  }
+  static HWY_INLINE V sigmoid_slope(V x) {
+    const V small = math::capped_exp(d, x | hn::SignBit(d)), sum = one() + small;
+    return small / (sum * sum);
+  }
+  static HWY_INLINE V sigmoid_step(V g, V x) { return chain_multiply(g, sigmoid_slope(x)); }
+  static HWY_INLINE V tanh_step(V g, V x) { return chain_multiply(g, number(4) * sigmoid_slope(x + x)); }
+  static HWY_INLINE V softsign(V x) {
+    const V size = math::at_most(hn::Abs(x), number(0x1p64));
+    return hn::CopySignToAbs(size / (size + one()), x);
+  }
   static HWY_INLINE V tanh_gradient(V g, V y) { return chain_multiply(g, (one() - y) * (one() + y)); }
   static HWY_INLINE V sigmoid_gradient(V g, V y) { return chain_multiply(g, y * (one() - y)); }
 
   static HWY_INLINE V number(double x) { return hn::Set(d, static_cast<T>(x)); }
-  static HWY_INLINE V normal_gate(V x) {
-    return hn::MulAdd(erf(d, x * number(gates::root_half)), number(0.5), number(0.5));
+  static HWY_INLINE V bell(V x) { return math::capped_exp(d, x * x * number(-0.5)); }
+  /// The normal distribution function, given bell(x). It is not taken from 1 + erf, which cancels for a negative x.
+  static HWY_INLINE V normal_gate(V x, V bell_of_x) {
+    const V size = math::at_most(hn::Abs(x), number(39)), inverse = one() / (size + number(4));
+    const V tail = math::polynomial(d, size * inverse, MathConstants<T>::normal_tail) * inverse * bell_of_x;
+    return hn::IfThenElse(x < zero(), tail, one() - tail);
   }
   static HWY_INLINE V cubic(V x) { return x * hn::MulAdd(x * x, number(gates::cubic), number(gates::linear)); }
   /// sigmoid(u) + sigmoid'(u) · factor. The slope is not taken from 1 - sigmoid(u), which cancels for a large u.
@@ -62,12 +93,12 @@ template <class T> struct Functions {
     const V smaller_side = e * larger_side;
     return hn::IfThenElse(u < zero(), smaller_side, larger_side) + chain_multiply(smaller_side * larger_side, factor);
   }
-  static HWY_INLINE V gelu(V x) { return chain_multiply(normal_gate(x), x); }
+  static HWY_INLINE V gelu(V x) { return chain_multiply(normal_gate(x, bell(x)), x); }
   static HWY_INLINE V gelu_tanh(V x) { return chain_multiply(sigmoid(d, cubic(x)), x); }
   static HWY_INLINE V silu(V x) { return chain_multiply(sigmoid(d, x), x); }
   static HWY_INLINE V gelu_gradient(V g, V x) {
-    const V density = math::capped_exp(d, x * x * number(-0.5)) * number(gates::normal_peak);
-    return chain_multiply(g, normal_gate(x) + chain_multiply(density, x));
+    const V height = bell(x);
+    return chain_multiply(g, normal_gate(x, height) + chain_multiply(height * number(gates::normal_peak), x));
   }
   static HWY_INLINE V gelu_tanh_gradient(V g, V x) {
     const V inner = hn::MulAdd(x * x, number(3 * gates::cubic), number(gates::linear));

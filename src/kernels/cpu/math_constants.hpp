@@ -15,6 +15,9 @@ namespace ndtape::detail::cpu {
 ///   sin         (sin(r) / r - 1) / r^2        in r^2,    |r| <= 1.02 pi / 4
 ///   cos         (cos(r) - 1) / r^2            in r^2,    |r| <= 1.02 pi / 4
 ///
+/// `normal_tail` is (x + 4) exp(x^2 / 2) erfc(x / sqrt(2)) / 2 in x / (x + 4). It is exact at 0, and interpolates at
+/// Chebyshev points up to where the exponential overflows: x = 14.5 for float, and 39 for double.
+///
 /// `ln2` and `half_pi` are sums of parts. All but the last part of `ln2` and of `half_pi_short` have so few bits that
 /// their multiples are exact without a fused multiply-add, the latter's for arguments up to `sine_limit_short`.
 /// exp is zero below `exp_lowest` and infinite at `exp_highest`; erf is 1 at `erf_highest`.
@@ -30,6 +33,9 @@ template <> struct MathConstants<float> {
                                   5.1883277e-03f, -8.0101937e-04f, 7.853862e-05f};
   static constexpr std::array log_erfc{-1.8496056f,  -2.6389668f,     -8.4311837e-01f, -4.1500676e-02f,
                                        9.89087e-03f, -1.8261481e-03f, 1.8557024e-04f};
+  static constexpr std::array normal_tail{2.00000000e+00f, -4.38307654e+00f, 5.23385822e+00f,  -3.19268333e+00f,
+                                          3.00324839e-01f, 6.84173442e-01f,  -6.27689969e-03f, -4.50278790e-01f,
+                                          2.52572346e-01f, -3.95142096e-02f};
   static constexpr std::array sin{-1.6666654e-01f, 8.332083e-03f, -1.9504318e-04f};
   static constexpr std::array cos{-5.0e-01f, 4.166662e-02f, -1.388659e-03f, 2.4373974e-05f};
   static constexpr std::array ln2{0x1.62e4p-1f, 0x1.7f7d1cp-20f};
@@ -74,6 +80,29 @@ template <> struct MathConstants<double> {
                                        9.793611582653789e-06,  -2.2562955996657773e-06, 2.973638485394968e-07,
                                        7.813376238747593e-09,  -1.3829299265614835e-08, 3.198157593805629e-09,
                                        -3.625657564806518e-10, 1.7400563346647172e-11};
+  static constexpr std::array normal_tail{2.0,
+                                          -4.383076486422922,
+                                          5.233847027154096,
+                                          -3.1923040535139706,
+                                          0.2953956765578303,
+                                          0.7160329506869582,
+                                          -0.12031695727767884,
+                                          -0.21785723933315126,
+                                          -0.0020477157498946983,
+                                          0.07121797142284031,
+                                          0.020467468612565317,
+                                          0.005485966046667343,
+                                          -0.08600797054130727,
+                                          0.1888066771150961,
+                                          -0.405758627862373,
+                                          0.6903414045452032,
+                                          -0.8884298482137166,
+                                          0.8742285638145799,
+                                          -0.6368248099485324,
+                                          0.3236451732333546,
+                                          -0.10606646356023261,
+                                          0.01967356468472199,
+                                          -0.00150999101193603};
   static constexpr std::array sin{-0.16666666666666624,  0.00833333333332004,     -0.00019841269827855352,
                                   2.755731299960453e-06, -2.5050647783694425e-08, 1.5890307919908678e-10};
   static constexpr std::array cos{-0.5,

@@ -33,7 +33,7 @@ struct SimdRun {
   RunFunction function = nullptr;
 };
 
-inline constexpr int arithmetic_run_count = 92;
+inline constexpr int arithmetic_run_count = 102;
 
 /// The runs of float32 and float64 ops for the current SIMD target, in an order that all targets share.
 /// That of `clip` takes its bounds as inputs.

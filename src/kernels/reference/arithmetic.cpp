@@ -55,6 +55,14 @@ template <class T> T whole_power(T base, int exponent) {
   return exponent % 2 == 0 ? root * root : root * root * base;
 }
 
+template <class T> T complex_power(T base, T exponent) {
+  // Through a logarithm, the square of i would not be exactly -1.
+  if (const auto n = exponent.real(); exponent.imag() == 0 && std::abs(n) < 100 && n == std::trunc(n)) {
+    return n == 0 ? T{1} : whole_power(n > 0 ? base : T{1} / base, static_cast<int>(std::abs(n)));
+  }
+  return base == T{} && exponent.real() > 0 ? T{} : std::pow(base, exponent);
+}
+
 template <class T> T power(T base, T exponent) {
   if constexpr (std::is_integral_v<T>) {
     if (is_negative(exponent) && base != 1 && base != static_cast<T>(-1)) return 0;
@@ -64,15 +72,24 @@ template <class T> T power(T base, T exponent) {
     }
     return static_cast<T>(result);
   } else if constexpr (ComplexNumber<T>) {
-    // Through a logarithm, the square of i would not be exactly -1.
-    if (const auto n = exponent.real(); exponent.imag() == 0 && std::abs(n) < 100 && n == std::trunc(n)) {
-      return n == 0  ? T{1}
-             : n > 0 ? whole_power(base, static_cast<int>(n))
-                     : T{1} / whole_power(base, static_cast<int>(-n));
-    }
-    return base == T{} && exponent.real() > 0 ? T{} : std::pow(base, exponent);
+    return complex_power(base, exponent);
   } else {
     return std::pow(base, exponent);
+  }
+}
+
+template <class T> T power_step(T g, T base, T exponent) {
+  if (g == T{} || exponent == T{}) return {};
+  const Wide<T> lower = Wide<T>(exponent) - Wide<T>(1);
+  if constexpr (ComplexNumber<T>) {
+    return static_cast<T>(Wide<T>(g) * Wide<T>(exponent) * complex_power(Wide<T>(base), lower));
+  } else {
+    // Past this size, 1 less than the exponent is no T.
+    if (std::abs(exponent) * std::numeric_limits<T>::epsilon() < 1) {
+      const T lowered = std::pow(base, exponent - 1), slope = exponent * lowered;
+      if ((std::isnormal(lowered) && std::isnormal(slope)) || base == 0) return g * slope;
+    }
+    return static_cast<T>(Wide<T>(g) * exponent * std::pow(Wide<T>(base), lower));
   }
 }
 
@@ -87,7 +104,9 @@ template <class T> Real<T> magnitude(T x) {
 template <class T> std::complex<T> direction(std::complex<T> z) {
   const auto unit = [](T part) { return std::isinf(part) ? std::copysign(T{1}, part) : T{}; };
   if (std::isinf(z.real()) != std::isinf(z.imag())) return {unit(z.real()), unit(z.imag())};
-  return z == T{} ? z : z / std::abs(z);
+  if (z == T{} || std::isnormal(std::abs(z))) return z == T{} ? z : z / std::abs(z);
+  const Wide<std::complex<T>> wide = z;
+  return static_cast<std::complex<T>>(wide / std::abs(wide));
 }
 
 /// A bound in the array's type. One that an integer type cannot hold is as good as that type's limit.
@@ -108,12 +127,12 @@ void add_operators(const OpTable& table) {
   add_map(table, "square", number_types, []<class T>(T x) { return convert<T>(wrapping(x) * wrapping(x)); });
   add_map(table, "divide", inexact_types, []<class T>(T a, T b) { return a / b; });
   add_map(table, "reciprocal", inexact_types, []<class T>(T x) { return T(1) / x; });
-  add_map(table, "chain_multiply", inexact_types, []<class T>(T g, T slope) { return g == T{} ? T{} : g * slope; });
-  add_map(table, "chain_divide", inexact_types, []<class T>(T g, T divisor) { return g == T{} ? T{} : g / divisor; });
   add_map(table, "negative", number_types, []<class T>(T x) { return negated(x); });
   add_map(table, "floor_divide", real_types, []<class T>(T a, T b) { return floored_division(a, b).quotient; });
   add_map(table, "remainder", real_types, []<class T>(T a, T b) { return floored_division(a, b).remainder; });
   add_map(table, "pow", number_types, []<class T>(T a, T b) { return power(a, b); });
+  add_kernel(table, "pow_step", inexact_types,
+             []<class T>(T, const KernelCall& call) { map_elements<T, T, T>(call, power_step<T>); });
 }
 
 void add_parts(const OpTable& table) {
@@ -134,6 +153,8 @@ void add_piecewise(const OpTable& table) {
   add_map(table, "maximum", ordered_types, []<class T>(T a, T b) { return larger(a, b); });
   add_map(table, "minimum", ordered_types, []<class T>(T a, T b) { return smaller(a, b); });
   add_map(table, "relu", real_types, []<class T>(T x) { return larger(x, T{}); });
+  add_map(table, "softsign", float_types,
+          []<class T>(T x) { return std::isinf(x) ? std::copysign(T{1}, x) : x / (std::abs(x) + 1); });
   add_map(table, "relu_gradient", float_types, []<class T>(T g, T y) { return y <= 0 ? T{} : g; });
   add_kernel(table, "clip", real_types, []<class T>(T, const KernelCall& call) {
     const auto& p = params<ops::Clip::Params>(call);

@@ -25,6 +25,11 @@ template <class T> T sigmoid(T x) {
   return (x < 0 ? small : T(1)) / (1 + small);
 }
 
+template <class T> T sigmoid_slope(T x) {
+  const T small = std::exp(-std::abs(x));
+  return small / ((1 + small) * (1 + small));
+}
+
 template <class T> T logaddexp(T a, T b) {
   // Equal infinities have no difference.
   if (a == b) return a + std::numbers::ln2_v<T>;
@@ -53,6 +58,7 @@ void add_powers(const OpTable& table) {
   add_map(table, "erf", float_types, [](auto x) { return std::erf(x); });
   add_map(table, "logaddexp", float_types, [](auto a, auto b) { return logaddexp(a, b); });
   add_map(table, "sigmoid", float_types, [](auto x) { return sigmoid(x); });
+  add_map(table, "sigmoid_step", float_types, []<class T>(T g, T x) { return g == 0 ? T{} : g * sigmoid_slope(x); });
   add_map(table, "sigmoid_gradient", float_types, []<class T>(T g, T y) { return g == 0 ? T{} : g * (y * (1 - y)); });
 }
 
@@ -90,6 +96,8 @@ void add_trigonometry(const OpTable& table) {
   add_map(table, "sinh", inexact_types, [](auto x) { return std::sinh(x); });
   add_map(table, "cosh", inexact_types, [](auto x) { return std::cosh(x); });
   add_map(table, "tanh", inexact_types, [](auto x) { return std::tanh(x); });
+  add_map(table, "tanh_step", float_types,
+          []<class T>(T g, T x) { return g == 0 ? T{} : g * (4 * sigmoid_slope(2 * x)); });
   add_map(table, "tanh_gradient", float_types,
           []<class T>(T g, T y) { return g == 0 ? T{} : g * ((1 - y) * (1 + y)); });
   add_map(table, "asinh", inexact_types, [](auto x) { return std::asinh(x); });

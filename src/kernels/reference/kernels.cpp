@@ -4,6 +4,7 @@ namespace ndtape::detail {
 
 void add_reference_kernels(const OpTable& table) {
   reference::add_arithmetic(table);
+  reference::add_chain_rule(table);
   reference::add_logic(table);
   reference::add_functions(table);
   reference::add_creation(table);

@@ -53,6 +53,7 @@ template <class T> using Real = typename Parts<T>::Type;
 template <class T> bool is_nan(T x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 void add_arithmetic(const OpTable& table);
+void add_chain_rule(const OpTable& table);
 void add_logic(const OpTable& table);
 void add_functions(const OpTable& table);
 void add_creation(const OpTable& table);

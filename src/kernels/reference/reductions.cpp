@@ -1,5 +1,6 @@
 #include <functional>
 
+#include "kernels/reference/extended.hpp"
 #include "kernels/reference/groups.hpp"
 #include "kernels/reference/kernels.hpp"
 #include "ndtape/ops/sums.hpp"
@@ -37,18 +38,29 @@ template <class T> std::int64_t count_non_zero(const Group& group) {
   return count;
 }
 
-template <class T> void cumsum(const KernelCall& call) {
+/// Calls `f(group, exclusive)` for each line along the axis, in the direction of the scan.
+void for_each_scan(const KernelCall& call, void (*f)(const Group&, bool)) {
   const auto& p = params<ops::CumSum::Params>(call);
   RawArray input = call.input(0), output = call.output();
   if (p.reverse) {
     for (RawArray* array : {&input, &output}) ops::Flip::view(*array, {p.axis});
   }
-  for_each_group(input, output, p.axis, [&](const Group& group) {
-    Wide<T> total{};
-    group.map<T, Total<T>>([&](T x) {
-      const Wide<T> before = std::exchange(total, total + widened(x));
-      return static_cast<Total<T>>(p.exclusive ? before : total);
-    });
+  for_each_group(input, output, p.axis, [&](const Group& group) { f(group, p.exclusive); });
+}
+
+template <class T> void cumsum(const Group& group, bool exclusive) {
+  Wide<T> total{};
+  group.map<T, Total<T>>([&](T x) {
+    const Wide<T> before = std::exchange(total, total + widened(x));
+    return static_cast<Total<T>>(exclusive ? before : total);
+  });
+}
+
+template <class T> void cumprod(const Group& group, bool exclusive) {
+  Extended<T> total(1);
+  group.map<T, Total<T>>([&](T x) {
+    const Extended<T> before = std::exchange(total, total * Extended<T>(x));
+    return static_cast<Total<T>>((exclusive ? before : total).wide());
   });
 }
 
@@ -67,9 +79,9 @@ void add_reductions(const OpTable& table) {
     return static_cast<Mean>(total / static_cast<Wide<Real<Mean>>>(group.size()));
   });
   add_reduction(table, "prod", computed_types, []<class T>(T, const Group& group) {
-    Wide<T> total{1};
-    group.for_each<T>([&](T x) { total *= widened(x); });
-    return static_cast<Total<T>>(total);
+    Extended<T> total(1);
+    group.for_each<T>([&](T x) { total = total * Extended<T>(x); });
+    return static_cast<Total<T>>(total.wide());
   });
   add_reduction(table, "max", ordered_types,
                 []<class T>(T, const Group& g) { return best_of<T>(g, std::greater()).first; });
@@ -82,7 +94,10 @@ void add_reductions(const OpTable& table) {
   add_reduction(table, "any", computed_types, []<class T>(T, const Group& g) { return count_non_zero<T>(g) > 0; });
   add_reduction(table, "all", computed_types,
                 []<class T>(T, const Group& g) { return count_non_zero<T>(g) == g.size(); });
-  add_kernel(table, "cumsum", computed_types, []<class T>(T, const KernelCall& call) { cumsum<T>(call); });
+  add_kernel(table, "cumsum", computed_types,
+             []<class T>(T, const KernelCall& call) { for_each_scan(call, cumsum<T>); });
+  add_kernel(table, "cumprod", computed_types,
+             []<class T>(T, const KernelCall& call) { for_each_scan(call, cumprod<T>); });
 }
 
 }  // namespace ndtape::detail::reference
