@@ -1,5 +1,8 @@
 #include "dispatch/promotion.hpp"
 
+#include <limits>
+
+#include "ndtape/ops/comparisons.hpp"
 #include "runtime/arena.hpp"
 
 namespace ndtape::detail {
@@ -39,6 +42,30 @@ template <class F> void for_each_promoted(const OpDef& op, Operands operands, co
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (op.promoted.contains(static_cast<int>(i))) f(operands[i]);
   }
+}
+
+/// Whether the op computes with half types in float32, so that it rounds once. A composite op that takes booleans only
+/// moves or picks elements.
+bool widens_halves(const OpDef& op, DType half) {
+  if (op.form == OpDef::Form::kernel) return op.kernel(current_backend, half) == nullptr;
+  return op.needs_float || (op.form == OpDef::Form::composite && (op.accepts & booleans) == 0);
+}
+
+/// Whether the op compares uint64 with a signed integer, which no dtype holds both of.
+bool compares_across_signs(const OpDef& op, Operands operands, DType common) {
+  return common == DType::float64 && op.compares && op.elementwise && operands.size() == 2 &&
+         is_integer(operand_dtype(operands[0])) && is_integer(operand_dtype(operands[1]));
+}
+
+/// Two int64 arrays that compare with each other, and with 0, as these do.
+std::pair<NDArray, NDArray> comparable(const Operand& with_sign, const Operand& without) {
+  constexpr std::int64_t top = std::numeric_limits<std::int64_t>::max();
+  const auto array_of = [](const Operand& x, DType dtype) {
+    return x.array() != nullptr ? x.array()->astype(dtype) : constant(x, dtype);
+  };
+  const NDArray s = array_of(with_sign, DType::int64), u = array_of(without, DType::uint64);
+  const NDArray beyond = u > top;
+  return {where(beyond, where(s == top, top - 1, s), s), where(beyond, top, u).astype(DType::int64)};
 }
 
 }  // namespace
@@ -82,9 +109,14 @@ template <class Make> const NDArray* Promoted::keep(const Make& make) {
 Promoted::Promoted(const OpDef& op, Operands operands, const void* params)
     : Promoted(op, static_cast<int>(operands.size())) {
   common_ = computed_ = common_type(op, operands, params);
-  if (is_half(common_) &&
-      (op.form == OpDef::Form::kernel ? op.kernel(current_backend, common_) == nullptr : op.needs_float)) {
-    computed_ = DType::float32;
+  if (is_half(common_) && widens_halves(op, common_)) computed_ = DType::float32;
+  if (compares_across_signs(op, operands, common_)) [[unlikely]] {
+    const std::size_t with_sign = operand_dtype(operands[0]) == DType::uint64 ? 1 : 0;
+    const auto pair = comparable(operands[with_sign], operands[1 - with_sign]);
+    arrays_[with_sign] = keep([&] { return pair.first; });
+    arrays_[1 - with_sign] = keep([&] { return pair.second; });
+    common_ = computed_ = DType::int64;
+    return;
   }
   if (count_ > few) {
     many_arrays_.resize(operands.size());

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/whole_numbers.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "ndtape/ops/views.hpp"
 
@@ -54,20 +55,22 @@ NDArray scalar(const Scalar& value, std::optional<DType> dtype) {
 Shape detail::ops::Arange::shape(Inputs, const Params& p) {
   for (const Scalar& value : {p.start, p.stop, p.step}) require_storable(value, DType::float64);
   if (p.step.to<double>() == 0) refuse("the step is 0");
-  // A long double holds every 64-bit integer exactly.
-  const auto exact = [](const Scalar& value) -> long double {
-    return is_unsigned(value.dtype()) ? static_cast<long double>(value.to<std::uint64_t>()) : value.to<std::int64_t>();
+  const auto steps = [&]<class T>(T) -> long double {
+    const T start = p.start.to<T>(), stop = p.stop.to<T>(), step = p.step.to<T>();
+    return std::ceil(std::isinf(stop - start) ? stop / step - start / step : (stop - start) / step);
   };
-  const auto steps = [&]<class T>(T) -> long double { return (p.stop.to<T>() - p.start.to<T>()) / p.step.to<T>(); };
+  const auto whole_steps = [&] {
+    const Int128 distance = whole_value(p.stop) - whole_value(p.start), step = whole_value(p.step);
+    return static_cast<long double>((distance + step + (step > 0 ? -1 : 1)) /
+                                    step);  // NOLINT(bugprone-integer-division)
+  };
   // Floats divide as floats: as doubles, 0.3f / 0.1f is above 3 and the range would hold its own end.
   const bool narrow = promote_types(promote_types(p.start.dtype(), p.stop.dtype()), p.step.dtype()) == DType::float32;
-  const long double count = std::ceil(p.whole() ? (exact(p.stop) - exact(p.start)) / exact(p.step)
-                                      : narrow  ? steps(0.0F)
-                                                : steps(0.0));
+  const long double count = p.whole() ? whole_steps() : narrow ? steps(0.0F) : steps(0.0);
   if (!(count < 0x1p62L)) refuse("from {} to {} in steps of {} has no usable length", p.start, p.stop, p.step);
   if (count <= 0) return {0};
   if (const DType dtype = compute_type({}, p); p.whole() && is_integer(dtype)) {
-    const long double last = exact(p.start) + (count - 1) * exact(p.step);
+    const Int128 last = whole_value(p.start) + (static_cast<Int128>(count) - 1) * whole_value(p.step);
     require_storable(p.start, dtype);
     require_storable(last < 0 ? Scalar(static_cast<std::int64_t>(last)) : static_cast<std::uint64_t>(last), dtype);
   }

@@ -95,10 +95,12 @@ struct Median : Choice {
 struct SearchSorted : Ordering {
   static constexpr std::string_view name = "searchsorted";
   static constexpr Arity arity{2};
+  static constexpr InputSet promoted = InputSet::only(0);
   using Params = SearchParams;
   static DType result_type(DType) { return DType::int64; }
   static Shape shape(Inputs in, const Params&) {
     const Shape &sorted = in[0].shape(), &values = in[1].shape();
+    if (is_complex(in[1].dtype())) refuse("it is not defined for {}", in[1].dtype());
     if (sorted.rank() != 1 &&
         (sorted.empty() || values.empty() || !shapes_agree(without_axis(sorted, -1), without_axis(values, -1)))) {
       refuse("a sorted array of {} is no vector, and has no row for each of the values {}", sorted, values);

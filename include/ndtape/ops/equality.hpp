@@ -18,7 +18,7 @@ namespace detail::ops {
 struct IsClose : Definition {
   static constexpr std::string_view name = "isclose";
   static constexpr Arity arity{2};
-  static constexpr bool needs_float = true;
+  static constexpr bool compares = true;
   struct Params : CloseOptions {
     void fields(Fields& field) {
       field("rtol", rtol);
@@ -26,10 +26,16 @@ struct IsClose : Definition {
       field("equal_nan", equal_nan);
     }
   };
+  static DType compute_type(DType dtype, const Params&) { return is_half(dtype) ? DType::float32 : dtype; }
   static DType result_type(DType) { return DType::boolean; }
   static Shape shape(Inputs in, const Params&) { return broadcast_shapes(in[0].shape(), in[1].shape()); }
   static NDArray compose(Inputs in, const Params& p) {
     const NDArray &a = in[0], &b = in[1];
+    if (!is_inexact(a.dtype())) {
+      // Any distance between two integers fits uint64, and so does the whole part of a tolerance that matters.
+      const NDArray distance = maximum(a, b).astype(DType::uint64) - minimum(a, b).astype(DType::uint64);
+      return distance <= (abs(b.astype(DType::float64)) * p.rtol + p.atol).astype(DType::uint64);
+    }
     const NDArray close = (a == b) | (isfinite(b) & (abs(a - b) <= abs(b) * p.rtol + p.atol));
     return p.equal_nan ? close | (isnan(a) & isnan(b)) : close;
   }

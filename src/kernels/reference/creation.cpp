@@ -1,6 +1,9 @@
 #include "ndtape/ops/creation.hpp"
 
+#include <cmath>
+
 #include "kernels/reference/kernels.hpp"
+#include "kernels/whole_numbers.hpp"
 
 namespace ndtape::detail::reference {
 namespace {
@@ -14,33 +17,51 @@ void full_like(const KernelCall& call) {
               [&]<class T>(T) { fill<T>(call.output(), params<ops::FullLike::Params>(call).value); });
 }
 
+/// start + i · step, where the product alone may overflow.
+template <class T> T stepped(T start, std::int64_t i, T step) {
+  const T value = start + static_cast<double>(i) * step;
+  if (std::isfinite(std::real(value)) && std::isfinite(std::imag(value))) return value;
+  return (start / 2.0 + static_cast<double>(i) * (step / 2.0)) * 2.0;
+}
+
 template <class T> void arange(const RawArray& out, const ops::Arange::Params& p) {
   T* values = out.data<T>();
   if (p.whole()) {
-    // The values may be negative, or above any int64.
-    __extension__ using Int128 = __int128;
-    const auto exact = [](const Scalar& x) {
-      return is_unsigned(x.dtype()) ? Int128{x.to<std::uint64_t>()} : Int128{x.to<std::int64_t>()};
-    };
-    const Int128 start = exact(p.start), step = exact(p.step);
-    for (std::int64_t i = 0; i < out.size; ++i) {
-      const Int128 value = start + i * step;
-      values[i] =
-          value < 0 ? convert<T>(static_cast<std::int64_t>(value)) : convert<T>(static_cast<std::uint64_t>(value));
-    }
+    const Int128 start = whole_value(p.start), step = whole_value(p.step);
+    for (std::int64_t i = 0; i < out.size; ++i) values[i] = from_whole<T>(start + i * step);
   } else {
     const auto start = p.start.to<double>(), step = p.step.to<double>();
-    for (std::int64_t i = 0; i < out.size; ++i) values[i] = convert<T>(start + static_cast<double>(i) * step);
+    for (std::int64_t i = 0; i < out.size; ++i) values[i] = convert<T>(stepped(start, i, step));
   }
 }
 
+/// Whether the value is an integer that int64 or uint64 holds, in whatever type it was given.
+bool is_whole(const Scalar& x) {
+  const auto value = x.to<double>();
+  return !is_inexact(x.dtype()) || (value == std::floor(value) && std::abs(value) < 0x1p63);
+}
+
 template <class T> void linspace(const RawArray& out, const ops::Linspace::Params& p) {
+  const std::int64_t steps = p.endpoint ? p.count - 1 : p.count;
+  if constexpr (std::is_integral_v<T>) {
+    if (is_whole(p.start) && is_whole(p.stop)) {
+      const Int128 start = whole_value(p.start), distance = whole_value(p.stop) - start;
+      const std::int64_t divisor = std::max<std::int64_t>(steps, 1), rounding_down = distance < 0 ? divisor - 1 : 0;
+      const Int128 low = std::numeric_limits<T>::min(),
+                   high = std::numeric_limits<T>::max();  // NOLINT(bugprone-signed-char-misuse)
+      for (std::int64_t i = 0; i < p.count; ++i) {
+        out.data<T>()[i] = from_whole<T>(std::clamp(start + (i * distance - rounding_down) / divisor, low, high));
+      }
+      return;
+    }
+  }
   using Exact = std::conditional_t<ComplexNumber<T>, std::complex<double>, double>;
   const Exact start = p.start.to<Exact>(), stop = p.stop.to<Exact>();
-  const std::int64_t steps = p.endpoint ? p.count - 1 : p.count;
-  const Exact step = steps == 0 ? Exact{} : (stop - start) / static_cast<double>(steps);
+  const auto divisor = static_cast<double>(steps);
+  Exact step = steps == 0 ? Exact{} : (stop - start) / divisor;
+  if (std::isinf(std::abs(step))) step = stop / divisor - start / divisor;
   for (std::int64_t i = 0; i < p.count; ++i) {
-    Exact value = i == 0 ? start : i == steps ? stop : start + static_cast<double>(i) * step;
+    Exact value = i == 0 ? start : i == steps ? stop : stepped(start, i, step);
     if constexpr (std::is_integral_v<T>) value = std::floor(value);
     out.data<T>()[i] = convert<T>(value);
   }

@@ -54,13 +54,19 @@ void rank_rows(const KernelCall& call) {
 void searchsorted(const KernelCall& call) {
   const bool right = params<SearchParams>(call).right, shared = call.input(0).shape.rank() == 1;
   const int64_t size = call.input(0).shape[-1], each = shared ? call.output().size : call.output().shape[-1];
-  const Buffer<uint64_t> values = keys_of(call, 1);
+  // A long double holds the numbers of every dtype, so the two inputs need no common one.
+  PoolVector<long double> values;
+  values.reserve(static_cast<std::size_t>(call.output().size));
+  visit_dtype(ordered_types + half_types, call.input(1).dtype, [&]<class T>(T) {
+    for (const T x : Dense<T>(call, 1)) values.push_back(static_cast<std::conditional_t<HalfNumber<T>, float, T>>(x));
+  });
+  const auto precedes = [](long double a, long double b) { return is_nan(b) ? !is_nan(a) : a < b; };
   // Only the elements that a search visits are read.
   visit_dtype(ordered_types, call.input(0).dtype, [&]<class T>(T) {
     const Dense<T> sorted(call, 0);
     for (int64_t i = 0; i < call.output().size; ++i) {
       const T* const row = sorted.begin() + i / each * size;
-      const auto before = [&](T x) { return right ? key_of(x) <= values[i] : key_of(x) < values[i]; };
+      const auto before = [&](T x) { return right ? !precedes(values[i], x) : precedes(x, values[i]); };
       call.output().data<int64_t>()[i] = std::partition_point(row, row + size, before) - row;
     }
   });
