@@ -15,9 +15,9 @@ struct LBFGSOptions {
   int history = 10;
   /// For each call of `minimize`.
   std::int64_t max_iterations = 200;
-  /// It has converged when no entry of the gradient is larger.
+  /// It has converged when the gradient g is this small beside the Hessian H and the loss: √(g · H⁻¹ · g / 2|loss|).
   double gradient_tolerance = 1e-8;
-  /// It has also converged when a step lowers the loss by no more than this share of it.
+  /// It has also converged when, by its second derivatives, the loss can fall by no more than this share of it.
   double loss_tolerance = 1e-12;
 };
 
@@ -26,7 +26,8 @@ struct LBFGSResult {
     small_gradient,
     small_change,
     max_iterations,
-    /// No step along the gradient lowered the loss: it is at the limit of rounding, or the gradient is wrong.
+    /// No step lowers the loss, yet it is not at a smooth minimum: there is a kink or a plateau, or the gradient is
+    /// wrong.
     no_descent,
   };
 
@@ -43,7 +44,9 @@ std::string to_string(const LBFGSResult& result);
 std::ostream& operator<<(std::ostream& stream, const LBFGSResult& result);
 
 /// The limited-memory quasi-Newton method, for smooth losses that are the same at every call. Its line search keeps to
-/// the strong Wolfe conditions, and backs away from a loss that is not finite.
+/// the strong Wolfe conditions, and backs away from a loss that is not finite. Where progress ends, second derivatives
+/// decide whether that is a minimum, in a way that no choice of units affects, and otherwise give a step of Newton's
+/// method.
 class LBFGS {
  public:
   /// The parameters are real, and are written to in place.
@@ -67,6 +70,7 @@ class LBFGS {
   std::vector<NDArray> parameters_;
   LBFGSOptions options_;
   /// The latest steps and the changes of the gradient over them, in a ring of rows, and how many there have been.
+  /// The count is -1 once Newton's method has taken over.
   NDArray steps_, changes_, count_;
 };
 

@@ -1,0 +1,116 @@
+#include "nn/curvature.hpp"
+
+#include <cmath>
+#include <vector>
+
+#include "ndtape/ops/linalg.hpp"
+#include "ndtape/ops/ops.hpp"
+
+namespace ndtape::detail {
+namespace {
+
+using std::int64_t;
+
+double dot(const NDArray& a, const NDArray& b) { return matmul(a, b).item<double>(); }
+
+/// Entries from 1/2 to 1 in size. The seed is fixed so that a run repeats.
+NDArray random_probe(int64_t size, std::uint64_t seed) {
+  const NDArray draws = random::Generator(seed).normal({size}, DType::float64);
+  return where(draws < 0, -0.5, 0.5) + tanh(draws) * 0.5;
+}
+
+}  // namespace
+
+QuadraticModel::QuadraticModel(HessianProduct hessian, const NDArray& gradient, const NDArray& sizes, double epsilon) {
+  if (gradient.size() <= most_for_whole_hessian) {
+    solve_whole(hessian, gradient, sizes, epsilon);
+  } else {
+    solve_iteratively(hessian, gradient, sizes, epsilon);
+  }
+  // Without curvature, a slope goes down without end.
+  if (const NDArray linear = flat & (gradient != 0); any(linear)) {
+    step = where(linear, -sign(gradient) * sizes, step);
+    flat = flat & ~linear;
+    gain = INFINITY;
+  }
+  if (std::isnan(gain)) gain = INFINITY;
+}
+
+void QuadraticModel::solve_whole(HessianProduct hessian, const NDArray& gradient, const NDArray& sizes,
+                                 double epsilon) {
+  const int64_t n = gradient.size();
+  std::vector<NDArray> rows;
+  for (int64_t i = 0; i < n; ++i) rows.push_back(hessian(where(arange(n) == i, sizes, 0)) / sizes(i));
+  const NDArray whole = stack(rows), own = abs(diagonal(whole));
+  flat = ~any(whole, 1);
+  scales = where(own > 0, 1 / sqrt(own), sizes);
+  const auto scaled = [&] { return whole * scales * expand_dims(scales, 1); };
+  // Away from a minimum, entries off the diagonal can be the larger ones.
+  for (int sweep = 0; sweep < 8; ++sweep) scales = scales / sqrt(where(flat, 1, normmax(scaled(), 1)));
+  probe_ = scales * random_probe(n, 0);
+  response_ = matmul(whole, probe_);
+  if (!all(isfinite(scaled()))) {
+    step = zeros_like(gradient);
+    gain = INFINITY;
+    return;
+  }
+  const auto [curvatures, directions] = linalg::eigh(scaled());
+  const double noise = 4 * epsilon * normmax(curvatures).item<double>();
+  const NDArray slopes = matmul(where(flat, 0, gradient * scales), directions);
+  const NDArray moves = slopes / maximum(abs(curvatures), std::max(noise, epsilon));
+  step = where(flat, 0, -scales * matmul(directions, moves));
+  gain = dot(slopes, moves) / 2;
+  least_curvature = curvatures.at<double>(0);
+  if (least_curvature < -noise) downward = scales * directions(all(), 0);
+}
+
+void QuadraticModel::solve_iteratively(HessianProduct hessian, const NDArray& gradient, const NDArray& sizes,
+                                       double epsilon) {
+  constexpr int sweeps = 8, probes = 2, most_products = 500;
+  const int64_t n = gradient.size();
+  // Each sweep halves the logarithm of the imbalance between rows.
+  scales = sizes;
+  for (int sweep = 0; sweep < sweeps; ++sweep) {
+    NDArray row_sizes = zeros_like(gradient);
+    for (int i = 0; i < probes; ++i) {
+      probe_ = scales * random_probe(n, sweep * probes + i);
+      response_ = hessian(probe_);
+      row_sizes = maximum(row_sizes, abs(response_ * scales));
+    }
+    flat = row_sizes == 0;
+    scales = scales / sqrt(where(flat, 1, row_sizes));
+  }
+
+  // A point without slope can still be a saddle, which a solve for any other vector finds out.
+  const NDArray slopes = where(flat, 0, gradient * scales);
+  const auto length = norm2(slopes).item<double>();
+  NDArray residual = length > 0 ? -slopes / length : where(flat, 0, random_probe(n, 0));
+  NDArray direction = residual, solution = zeros_like(gradient);
+  double squares = dot(residual, residual), reached = 0;
+  const double enough = squares * std::max(1e-10, 16 * epsilon);
+  for (int product = 0; product < most_products && squares > enough; ++product) {
+    const NDArray response = hessian(direction * scales) * scales;
+    const double direction_squares = dot(direction, direction),
+                 curvature = dot(direction, response) / direction_squares;
+    least_curvature = std::min(least_curvature, curvature);
+    const double distance = squares / direction_squares / std::max(std::abs(curvature), 4 * epsilon);
+    solution = solution + direction * distance;
+    reached += distance * squares;
+    if (!(curvature > 4 * epsilon)) {
+      if (curvature < -4 * epsilon) downward = direction * scales / std::sqrt(direction_squares);
+      break;
+    }
+    residual = residual - response * distance;
+    const double before = std::exchange(squares, dot(residual, residual));
+    direction = residual + direction * (squares / before);
+  }
+  step = solution * scales * length;
+  // What is left unsolved is taken to lie along the least curvature that products can resolve.
+  gain = (reached + (squares > enough ? squares / epsilon : 0)) * length * length / 2;
+}
+
+bool QuadraticModel::agrees_with(HessianProduct other) const {
+  return normmax(where(flat, 0, (other(probe_) - response_) * scales)).item<double>() <= 0.03;
+}
+
+}  // namespace ndtape::detail
