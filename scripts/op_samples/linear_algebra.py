@@ -60,12 +60,28 @@ def pinv(a: Any, rtol: Any = None) -> Any:
     return vh.mH * torch.where(s > rtol * s[0], 1 / s, 0) @ u.mH
 
 
+def lstsq(a: Any, b: Any, rtol: Any = None) -> Any:
+    """What rtol drops is decided among columns of length 1."""
+    if rtol is None:
+        return linalg.pinv(a) @ b
+    lengths = linalg.vector_norm(a, dim=-2)
+    u, s, vh = linalg.svd(a / lengths, full_matrices=False)
+    kept = s > rtol * s[0]
+    return linalg.pinv(s[kept, None] * vh[kept] * lengths) @ u[:, kept].mH @ b
+
+
+def adjugate_derivative(a: Any, e: Any) -> Any:
+    x = linalg.inv(a)
+    trace = (x @ e).diagonal(0, -2, -1).sum(-1)
+    return linalg.det(a)[..., None, None] * (trace[..., None, None] * x - x @ e @ x)
+
+
 def fourier(x: Any, op: str, sizes: Any = None, axes: Any = None, norm: str = "backward") -> Any:
     return getattr(torch.fft, op)(x, sizes, axes, norm)
 
 
-def dft(x: Any, inverse: bool = False) -> Any:
-    return torch.fft.ifft(x, norm="forward") if inverse else torch.fft.fft(x)
+def dft(x: Any, inverse: bool = False, scale: float = 1) -> Any:
+    return scale * (torch.fft.ifft(x, norm="forward") if inverse else torch.fft.fft(x))
 
 
 NORMS = {"frobenius": "fro", "nuclear": "nuc", "spectral": 2, "one": 1, "infinity": np.inf}
@@ -78,6 +94,7 @@ ANY = [
     case(matrix(2, 3, imaginary=True)),
 ]
 SWAPPED = near([[0.5, 3, 0.2], [0.3, 0.1, -2], [4, 0.6, 0.3]])
+NEARLY_DEPENDENT = near([[2, 4.3, 0.1], [1, 1.6, -1], [-1, -2.4, 0.3], [0.2, 0.9, 2]])
 SYSTEMS = [
     case(matrix(3, 3), real(3)),
     case(matrix(2, 2, 2), real(2, 3)),
@@ -120,6 +137,14 @@ ROWS = [
     ),
     in_torch("inv", linalg.inv, *SQUARE),
     in_torch("adjugate", lambda a: linalg.det(a)[..., None, None] * linalg.inv(a), *SQUARE),
+    in_torch(
+        "adjugate_derivative",
+        adjugate_derivative,
+        case(matrix(4, 4), real(4, 4)),
+        case(matrix(2, 2, 2), real(2, 2, 2)),
+        case(matrix(3, 3, imaginary=True), cplx(3, 3)),
+        epsilons=256,
+    ),
     in_torch("det", linalg.det, *SQUARE, case(SWAPPED), special(given([[1, 2], [2, 4]]))),
     in_torch("slogdet", lambda a: tuple(linalg.slogdet(a)), *SQUARE, case(SWAPPED), special(given([[1, 2], [2, 4]]))),
     in_torch("cholesky", lambda a: linalg.cholesky(hermitian(a)), *SQUARE),
@@ -129,7 +154,15 @@ ROWS = [
     in_torch("eigh", eigh, *SQUARE[:3], case(matrix(3, 3, imaginary=True))),
     in_torch("pseudo_inverse", pinv, *ANY),
     in_torch("pinv", pinv, case(matrix(3, 2)), case(matrix(3, 3), rtol=0.5), special(given([[1, 2], [2, 4], [3, 6]]))),
-    in_torch("lstsq", lambda a, b: pinv(a) @ b, case(matrix(3, 2), real(3)), case(matrix(2, 2, 3), real(2, 2))),
+    in_torch(
+        "lstsq",
+        lstsq,
+        case(matrix(3, 2), real(3)),
+        case(matrix(2, 2, 3), real(2, 2)),
+        case(matrix(3, 2, imaginary=True), cplx(2, 3, 1)),
+        case(matrix(2, 3, imaginary=True), cplx(2)),
+        case(NEARLY_DEPENDENT, real(4), rtol=0.4),
+    ),
     in_torch(
         "matrix_exp",
         linalg.matrix_exp,
@@ -145,7 +178,15 @@ ROWS = [
         *(case(matrix(2, 3, 2), norm=norm) for norm in NORMS),
     ),
     in_torch("trace", lambda a: a.diagonal(0, -2, -1).sum(-1), case(real(2, 2, 3))),
-    in_torch("dft", dft, case(cplx(2, 3)), case(cplx(4), inverse=True), case(cplx(1)), case(cplx(17)), epsilons=64),
+    in_torch(
+        "dft",
+        dft,
+        case(cplx(2, 3)),
+        case(cplx(4), inverse=True, scale=0.25),
+        case(cplx(1)),
+        case(cplx(17)),
+        epsilons=64,
+    ),
     *(
         in_torch(
             op,

@@ -20,7 +20,7 @@ struct Dft : Definition {
     if (in[0].shape()[-1] > longest_transform) refuse("the length {} is above the limit of 2^28", in[0].shape()[-1]);
     return in[0].shape();
   }
-  static NDArray gradient(const NDArray& g, const Params& p) { return apply_with<Dft>({!p.inverse}, g); }
+  static NDArray gradient(const NDArray& g, const Params& p) { return apply_with<Dft>({!p.inverse, p.scale}, g); }
 };
 
 struct FourierParams : fft::NdOptions {
@@ -70,9 +70,13 @@ template <bool Inverse, bool Real> struct Fourier : Definition {
     for (int i = 0; i < axes.rank(); ++i) shape[static_cast<int>(axes[i])] = lengths[i];
     return shape;
   }
-  static NDArray along_last_axis(const NDArray& x, int64_t n, bool halved) {
-    const auto transformed = [](const NDArray& z) {
-      return apply_with<Dft>({Inverse}, in_dtype(z, complex_type(z.dtype())));
+  static NDArray along_last_axis(const NDArray& x, int64_t n, bool halved, fft::Norm norm) {
+    const double share = 1 / static_cast<double>(n);
+    const double scale = norm == fft::Norm::ortho                   ? std::sqrt(share)
+                         : (norm == fft::Norm::backward) == Inverse ? share
+                                                                    : 1;
+    const auto transformed = [&](const NDArray& z) {
+      return apply_with<Dft>({Inverse, scale}, in_dtype(z, complex_type(z.dtype())));
     };
     if (!halved) return transformed(with_length(x, n));
     if (!Inverse) return narrow(transformed(with_length(x, n)), -1, 0, n / 2 + 1);
@@ -84,11 +88,9 @@ template <bool Inverse, bool Real> struct Fourier : Definition {
     NDArray y = in[0];
     for (int turn = 0, last = axes.rank() - 1; turn <= last; ++turn) {
       const int i = Inverse ? turn : last - turn, axis = static_cast<int>(axes[i]);
-      y = moveaxis(along_last_axis(moveaxis(y, axis, -1), lengths[i], Real && i == last), -1, axis);
+      y = moveaxis(along_last_axis(moveaxis(y, axis, -1), lengths[i], Real && i == last, p.norm), -1, axis);
     }
-    const auto count = static_cast<double>(element_count(lengths));
-    if (p.norm == (Inverse ? fft::Norm::forward : fft::Norm::backward)) return y.contiguous();
-    return y * (1 / (p.norm == fft::Norm::ortho ? std::sqrt(count) : count));
+    return y.contiguous();
   }
 };
 

@@ -1,9 +1,5 @@
 // Solvers and functions of matrices.
 
-#include <cmath>
-
-#include "kernels/reference/kernels.hpp"
-#include "ndtape/ops/accumulations.hpp"
 #include "ops/matrices.hpp"
 
 namespace ndtape {
@@ -11,14 +7,6 @@ namespace detail::ops {
 namespace {
 
 using namespace linalg;
-
-/// The shape of x in a · x = b.
-Shape solution_shape(const MatrixShape& a, const NDArray& b) {
-  if (b.rank() == 0 || !sizes_agree(b.shape()[b.rank() == 1 ? 0 : -2], a.rows))
-    refuse("a right-hand side of {} does not fit matrices of {} rows", b.shape(), a.rows);
-  if (b.rank() == 1) return a.with({a.columns});
-  return joined(broadcast_shapes(a.batch, MatrixShape(b).batch), {a.columns, b.shape()[-1]});
-}
 
 struct Solver : OnInexact {
   static constexpr Arity arity{2};
@@ -64,28 +52,42 @@ struct Inv : OnSquareMatrices {
   static NDArray compose(Inputs in, const Params&) { return solve(in[0], eye(in[0].shape()[-1], in[0].dtype())); }
 };
 
+NDArray adjugate(const NDArray& a);
+
+/// The derivative of a's adjugate in a direction e.
+struct AdjugateDerivative : OnInexact {
+  static constexpr std::string_view name = "adjugate_derivative";
+  static constexpr Arity arity{2};
+  static Shape shape(Inputs in, const Params& p) {
+    return agreed_shape("matrices", OnSquareMatrices::shape(in, p), "directions", in[1].shape());
+  }
+  /// This formula loses the square of the condition number.
+  static NDArray gradient(const NDArray& g, Input<0> given, Input<1> e) {
+    if (g.shape()[-1] < 3) return {};
+    const NDArray a = in_double(given), s = svd(stop_gradient(a)).s;
+    const NDArray regular =
+        provided(min(s, -1) > max(s, -1) * 1e-5, "det has no accurate third derivative so near a singular matrix", a);
+    const NDArray x = inv(regular), xe = matmul(x, e), xg = matmul(x, adjoint(g)), both = matmul(xe, xg);
+    const NDArray of_e = per_matrix(trace(xe)), of_g = per_matrix(trace(xg));
+    const NDArray core = (of_e * of_g - per_matrix(trace(both))) * eye(x.shape()[-1], x.dtype()) - of_e * xg -
+                         of_g * xe + both + matmul(xg, xe);
+    return adjoint(matmul(core, adjugate(regular)));
+  }
+  static NDArray gradient1(const NDArray& g, Input<0> a) { return adjoint(apply<AdjugateDerivative>(*a, adjoint(g))); }
+};
+
 /// det(a) · inv(a), which a singular matrix has too. It is the derivative of det.
 struct Adjugate : OnSquareMatrices {
   static constexpr std::string_view name = "adjugate";
-  static Arrays if_invertible(const Arrays& a) { return {per_matrix(det(a[0])) * inv(a[0])}; }
-  static Arrays compute(Inputs in) {
-    try {
-      if (!any(det(in[0]) == 0)) return if_invertible({in[0]});
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // What is nearly singular goes the other way too.
-    }
-    const auto [u, s, vh] = svd(in[0]);
-    const NDArray others = cumprod(s, -1, {.exclusive = true}) * cumprod(s, -1, {.exclusive = true, .reverse = true});
-    return {per_matrix(det(u) * det(vh)) * matmul(adjoint(vh) * as_row(others), adjoint(u))};
-  }
-  static constexpr Saves saves{.inputs = InputSet::all()};
-  static void gradients(Backward& backward, const Params&) { gradients_of_equivalent(backward, &if_invertible); }
+  static NDArray gradient(const NDArray& g, Input<0> a) { return AdjugateDerivative::gradient1(g, a); }
 };
+
+NDArray adjugate(const NDArray& a) { return apply<Adjugate>(a); }
 
 struct Det : OnInexact {
   static constexpr std::string_view name = "det";
   static Shape shape(Inputs in, const Params&) { return MatrixShape::square(in[0]).batch; }
-  static NDArray gradient(const NDArray& g, Input<0> a) { return per_matrix(g) * adjoint(apply<Adjugate>(a)); }
+  static NDArray gradient(const NDArray& g, Input<0> a) { return per_matrix(g) * adjoint(adjugate(a)); }
 };
 
 struct Slogdet : OnInexact {
@@ -100,91 +102,12 @@ struct Slogdet : OnInexact {
     const NDArray& sign = backward.output(0);
     NDArray g = upstream_or_zeros(backward, 1);
     if (is_complex(sign.dtype())) g = complex(g, imag(conj(sign) * upstream_or_zeros(backward, 0)));
-    backward.add(0, per_matrix(g) * adjoint(inv(backward.input(0))));
+    backward.add(0, per_matrix(g) * adjoint(inv(in_double(backward.input(0)))));
   }
-};
-
-NDArray truncated_inverse(const NDArray& a, double rtol) {
-  const auto [u, s, vh] = svd(a);
-  const NDArray kept = s > s(ellipsis, range(0, 1)) * rtol;
-  return matmul(adjoint(vh) * as_row(where(kept, 1 / where(kept, s, 1), 0)), adjoint(u));
-}
-
-/// With the default cut, which drops only what is 0 but for rounding. Its gradient is that among matrices of one rank.
-struct PseudoInverse : OnInexact {
-  static constexpr std::string_view name = "pseudo_inverse";
-  static Shape shape(Inputs in, const Params&) {
-    const MatrixShape a(in[0]);
-    return a.with({a.columns, a.rows});
-  }
-  static Arrays compute(Inputs in) {
-    const auto size = static_cast<double>(std::max(in[0].shape()[-2], in[0].shape()[-1]));
-    return {
-        truncated_inverse(in[0].astype(promote_types(in[0].dtype(), DType::float64)), size * epsilon(in[0].dtype()))};
-  }
-  /// For a tall matrix, no product here is larger than it.
-  static NDArray of_tall(const NDArray& g, const NDArray& a, const NDArray& x) {
-    const NDArray xh = adjoint(x), gh = adjoint(g), inner = matmul(x, gh);
-    return matmul(gh - matmul(a, inner), matmul(x, xh)) +
-           matmul(xh, inner - matmul(inner, matmul(x, a)) - matmul(g, xh));
-  }
-  static NDArray gradient(const NDArray& g, Input<0> a, Output x) {
-    return a->shape()[-2] >= a->shape()[-1] ? of_tall(g, a, x) : adjoint(of_tall(adjoint(g), adjoint(a), adjoint(x)));
-  }
-};
-
-struct RankParams : RankOptions {
-  void fields(Fields& field) { field("rtol", rtol); }
-  void check() const {
-    if (rtol && !(*rtol >= 0)) refuse("rtol is {}, and must be 0 or more", *rtol);
-  }
-};
-
-struct Pinv : OnInexact {
-  static constexpr std::string_view name = "pinv";
-  using Params = RankParams;
-  static Shape shape(Inputs in, const Params& p) {
-    p.check();
-    return PseudoInverse::shape(in, {});
-  }
-  static NDArray compose(Inputs in, const Params& p) {
-    return p.rtol ? truncated_inverse(in[0], *p.rtol) : apply<PseudoInverse>(in[0]);
-  }
-};
-
-struct Lstsq : OnInexact {
-  static constexpr std::string_view name = "lstsq";
-  static constexpr Arity arity{2};
-  using Params = RankParams;
-  static Shape shape(Inputs in, const Params& p) {
-    p.check();
-    return solution_shape(MatrixShape(in[0]), in[1]);
-  }
-  static NDArray compose(Inputs in, const Params& p) { return matmul(Pinv::compose(in, p), in[1]); }
 };
 
 struct MatrixExp : OnSquareMatrices {
   static constexpr std::string_view name = "matrix_exp";
-  /// Each matrix is halved until its norm is at most 4, where Padé's approximant of degree 13 is exact to rounding.
-  static Arrays compute(Inputs in) {
-    constexpr int degree = 13;
-    const NDArray a = in[0].astype(promote_types(in[0].dtype(), DType::float64));
-    const NDArray norm = per_matrix(matrix_norm(a, MatrixNorm::one));
-    if (!all(isfinite(norm))) refuse("a matrix holds NaN or an infinity");
-    const NDArray halvings = ceil(log2(maximum(norm / 4, 1))), x = a * pow(2, -halvings), x2 = matmul(x, x);
-    NDArray power = eye(a.shape()[-1], a.dtype()), parts[] = {zeros_like(x), zeros_like(x)};
-    double coefficient = 1;
-    for (int k = 0; k <= degree; ++k) {
-      if (k > 0 && k % 2 == 0) power = k == 2 ? x2 : matmul(power, x2);
-      parts[k % 2] += power * coefficient;
-      coefficient *= (degree - k) / ((2.0 * degree - k) * (k + 1));
-    }
-    const NDArray odd = matmul(x, parts[1]);
-    NDArray y = solve(parts[0] - odd, parts[0] + odd);
-    for (int done = 0, most = max(halvings).item<int>(); done < most; ++done)
-      y = where(halvings > done, matmul(y, y), y);
-    return {y};
-  }
   /// It is the corner of the exponential of [[aᴴ, g], [0, aᴴ]], in which g is scaled so as not to cause halvings.
   static NDArray gradient(const NDArray& g, Input<0> a) {
     const int64_t n = g.shape()[-1];
@@ -208,8 +131,15 @@ struct NormOfMatrix : OnInexact {
   static Shape shape(Inputs in, const Params&) { return MatrixShape(in[0]).batch; }
   static NDArray compose(Inputs in, const Params& p) {
     if (p.norm == MatrixNorm::frobenius || in[0].size() == 0) return norm2(in[0], {-2, -1});
-    if (p.norm == MatrixNorm::nuclear) return sum(svd(in[0]).s, -1);
-    return max(p.norm == MatrixNorm::spectral ? svd(in[0]).s : norm1(in[0], p.norm == MatrixNorm::one ? -2 : -1), -1);
+    if (p.norm == MatrixNorm::one || p.norm == MatrixNorm::infinity)
+      return max(norm1(in[0], p.norm == MatrixNorm::one ? -2 : -1), -1);
+    // At a kink these follow `abs` and `max`: a value of 0 has no gradient, and tied ones share theirs.
+    const NDArray s = svd(in[0]).s, largest = stop_gradient(max(s, -1, {.keepdims = true}));
+    const NDArray noise = largest * (16 * static_cast<double>(s.shape()[-1]) * epsilon(DType::float64));
+    if (p.norm == MatrixNorm::nuclear) return sum(where(s > noise, s, stop_gradient(s)), -1);
+    const NDArray tied = (s >= largest - noise) & (s > 0);
+    return squeeze(largest, -1) +
+           sum(where(tied, s - stop_gradient(s), 0), -1) / maximum(sum(tied, -1), 1).astype(s.dtype());
   }
 };
 
@@ -220,11 +150,6 @@ struct Trace : Definition {
   static NDArray compose(Inputs in, const Params&) { return sum(diagonal(in[0], {0, -2, -1}), -1); }
 };
 
-template <class Def> void add_computed_kernel(const OpTable& table) {
-  reference::add_untyped_kernel(table, Def::name, inexact_types,
-                                [](const KernelCall& call) { compute_with_ops(call, &Def::compute); });
-}
-
 }  // namespace
 }  // namespace detail::ops
 
@@ -232,13 +157,11 @@ using namespace detail;
 using namespace detail::ops;
 
 void detail::add_linalg_ops(OpTable& table) {
-  add_family(table, OpList<Solve, SolveTriangular, Inv, Adjugate, Det, Slogdet, PseudoInverse, Pinv, Lstsq, MatrixExp,
+  add_family(table, OpList<Solve, SolveTriangular, Inv, Adjugate, AdjugateDerivative, Det, Slogdet, MatrixExp,
                            NormOfMatrix, Trace>{});
   add_decomposition_ops(table);
+  add_least_squares_ops(table);
   reference::add_linalg(table);
-  add_computed_kernel<Adjugate>(table);
-  add_computed_kernel<PseudoInverse>(table);
-  add_computed_kernel<MatrixExp>(table);
 }
 
 namespace linalg {
@@ -255,12 +178,6 @@ NDArray det(const NDArray& a) { return detail::apply<Det>(a); }
 SlogdetResult slogdet(const NDArray& a) {
   const Arrays y = apply_all<Slogdet>({}, a);
   return {y[0], y[1]};
-}
-
-NDArray pinv(const NDArray& a, const RankOptions& options) { return apply_with<Pinv>({options}, a); }
-
-NDArray lstsq(const NDArray& a, const NDArray& b, const RankOptions& options) {
-  return apply_with<Lstsq>({options}, a, b);
 }
 
 NDArray matrix_exp(const NDArray& a) { return detail::apply<MatrixExp>(a); }

@@ -6,6 +6,10 @@
 #include "ndtape/ops/rearranging.hpp"
 #include "ops/composing.hpp"
 
+namespace ndtape::detail {
+void add_least_squares_ops(OpTable& table);
+}
+
 namespace ndtape::detail::ops {
 
 struct MatrixShape {
@@ -37,6 +41,16 @@ struct OnSquareMatrices : OnInexact {
     return a.with({a.rows, a.columns});
   }
 };
+
+/// The shape of x in a · x = b.
+inline Shape solution_shape(const MatrixShape& a, const NDArray& b) {
+  if (b.rank() == 0 || !sizes_agree(b.shape()[b.rank() == 1 ? 0 : -2], a.rows))
+    refuse("a right-hand side of {} does not fit matrices of {} rows", b.shape(), a.rows);
+  if (b.rank() == 1) return a.with({a.columns});
+  return joined(broadcast_shapes(a.batch, MatrixShape(b).batch), {a.columns, b.shape()[-1]});
+}
+
+inline NDArray in_double(const NDArray& x) { return in_dtype(x, promote_types(x.dtype(), DType::float64)); }
 
 inline NDArray as_row(const NDArray& x) { return expand_dims(x, -2); }
 inline NDArray as_column(const NDArray& x) { return expand_dims(x, -1); }

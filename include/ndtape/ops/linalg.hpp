@@ -21,7 +21,8 @@ struct FactorOptions {
 };
 
 struct RankOptions {
-  /// Singular values up to this times the largest count as 0. By default it is max(rows, columns) epsilons.
+  /// Singular values up to this times the largest count as 0. By default it is a few epsilons, and applies once the
+  /// columns are scaled to length 1. `lstsq` scales them for a given one too.
   std::optional<double> rtol = {};
 };
 

@@ -83,7 +83,7 @@ void add_fourier(const OpTable& table) {
   add_kernel(table, "dft", complex_types, []<class T>(T, const KernelCall& call) {
     const Dense<T> x(call, 0);
     const int64_t n = call.output().shape[-1];
-    const bool inverse = params<DftParams>(call).inverse;
+    const DftParams p = params<DftParams>(call);
     share_work(call.output().size / n, 32 * n, [&](int64_t begin, int64_t end) {
       const std::shared_ptr<Transform> transform = transform_of(n);
       for (int64_t row = begin; row < end; ++row) {
@@ -91,7 +91,7 @@ void add_fourier(const OpTable& table) {
         const Complex* const y = transform->spectrum();
         // The inverse is the same transform read backwards.
         for (int64_t k = 0; k < n; ++k)
-          call.output().data<T>()[row * n + k] = static_cast<T>(y[inverse && k > 0 ? n - k : k]);
+          call.output().data<T>()[row * n + k] = static_cast<T>(y[p.inverse && k > 0 ? n - k : k] * p.scale);
       }
     });
   });

@@ -1,107 +1,27 @@
-// Like NumPy, these compute in double precision whatever the dtype.
+// Solvers and factors of matrices.
 
-#include "kernels/linalg.hpp"
-
-#include <climits>
-#include <cmath>
 #include <numeric>
 
-#include "kernels/dense.hpp"
-#include "kernels/lapack.hpp"
-#include "kernels/reference/kernels.hpp"
+#include "kernels/linalg_matrices.hpp"
 
 namespace ndtape::detail::reference {
 namespace {
 
-using std::int64_t;
-using Complex = std::complex<double>;
+using namespace matrices;
 
-double conjugate(double x) { return x; }
-Complex conjugate(Complex x) { return std::conj(x); }
-
-template <class W> struct Matrix {
-  W& operator()(int64_t row, int64_t column) const { return data[column * rows + row]; }
-  W* end() const { return data + int64_t{rows} * columns; }
-  bool empty() const { return rows == 0 || columns == 0; }
-  bool finite() const {
-    return std::all_of(data, end(), [](W x) { return std::isfinite(std::real(x)) && std::isfinite(std::imag(x)); });
-  }
-  void set_identity() const {
-    std::fill(data, end(), W{0});
-    for (int i = 0; i < std::min(rows, columns); ++i) (*this)(i, i) = 1;
-  }
-  void scale_row(int row, W factor) const {
-    for (int column = 0; column < columns; ++column) (*this)(row, column) *= factor;
-  }
-  void scale_column(int column, W factor) const {
-    for (int row = 0; row < rows; ++row) (*this)(row, column) *= factor;
-  }
-  /// Replaces the lower triangle with that of (a + aᴴ) / 2, and the upper one with zeros.
-  void fold_down() const {
-    for (int j = 0; j < columns; ++j) {
-      for (int i = rows - 1; i >= j; --i) {
-        const W above = conjugate((*this)(j, i)), below = (*this)(i, j);
-        (*this)(j, i) = 0;
-        (*this)(i, j) = above == below ? below : above / 2.0 + below / 2.0;
-      }
+/// Replaces the lower triangle with that of (a + aᴴ) / 2, and the upper one with zeros.
+template <class W> void fold_down(const Matrix<W>& a) {
+  for (int j = 0; j < a.columns; ++j) {
+    for (int i = a.rows - 1; i >= j; --i) {
+      const W above = conjugate(a(j, i)), below = a(i, j);
+      a(j, i) = 0;
+      a(i, j) = above == below ? below : above / 2.0 + below / 2.0;
     }
   }
-
-  W* data;
-  int rows, columns;
-};
-
-/// Column-major matrices of a batch.
-template <class W> class Matrices {
- public:
-  explicit Matrices(const Shape& shape)
-      : memory_(shape),
-        view_{{shape, contiguous_strides(shape)}, memory_.begin(), element_count(shape), dtype_of<W>, false} {
-    if (std::max(shape[-2], shape[-1]) > INT_MAX) refuse("{} is too large for LAPACK's 32-bit sizes", shape);
-    view_.strides[-2] = 1;
-    view_.strides[-1] = shape[-2];
-  }
-  /// `x`, broadcast.
-  Matrices(const Shape& shape, const RawArray& x) : Matrices(shape) { copy_elements(view_, x); }
-  explicit Matrices(const RawArray& x) : Matrices(x.shape, x) {}
-
-  Matrix<W> operator[](int64_t index) const {
-    const int64_t rows = view_.shape[-2], columns = view_.shape[-1];
-    return {memory_.begin() + index * rows * columns, static_cast<int>(rows), static_cast<int>(columns)};
-  }
-  void store(const RawArray& to) const { copy_elements(to, view_); }
-
-  /// Calls `f(index)` for each matrix. An error says which one it is about.
-  void for_each(FunctionRef<void(int64_t)> f) const {
-    const Shape batch = sub_shape(view_.shape, 0, view_.shape.rank() - 2);
-    for (int64_t index = 0; index < element_count(batch); ++index) {
-      try {
-        f(index);
-      } catch (const Error& error) {
-        refuse("{} {}", batch.empty() ? "the matrix" : fmt::format("matrix {}", unravel(index, batch)), error.cause());
-      }
-    }
-  }
-
- private:
-  Buffer<W> memory_;
-  RawArray view_;
-};
-
-/// With a last axis of size 1.
-RawArray as_columns(RawArray x) {
-  x.shape.push_back(1);
-  x.strides.push_back(0);
-  return x;
 }
 
 template <class W> struct Kernels {
   using Lapack = lapack::Routines<W>;
-
-  static const Matrix<W>& finite(const Matrix<W>& a) {
-    if (!a.finite()) refuse("holds NaN or an infinity");
-    return a;
-  }
 
   /// Calls `solve(a, b)` for each system, to leave the solution in b.
   static void for_each_system(const KernelCall& call, FunctionRef<void(const Matrix<W>&, const Matrix<W>&)> solve) {
@@ -114,25 +34,11 @@ template <class W> struct Kernels {
     b.store(x);
   }
 
-  /// The power of two that brings a size near 1.
-  static double balancing(double size) { return size == 0 ? 1 : std::ldexp(1.0, -std::max(std::ilogb(size), -1022)); }
-
   /// Rows and columns are balanced first, exactly, so that a matrix is not called singular for its units alone.
   static void solve(const KernelCall& call) {
     for_each_system(call, [&](const Matrix<W>& a, const Matrix<W>& b) {
-      const int n = finite(a).rows;
-      std::vector<double> rows(n), columns(n);
-      for (int j = 0; j < n; ++j) {
-        for (int i = 0; i < n; ++i) rows[i] = std::max(rows[i], std::abs(a(i, j)));
-      }
-      std::ranges::transform(rows, rows.begin(), balancing);
-      double norm = 0;
-      for (int j = 0; j < n; ++j) {
-        double total = 0;
-        for (int i = 0; i < n; ++i) total += std::abs(a(i, j) *= rows[i]);
-        a.scale_column(j, columns[j] = balancing(total));
-        norm = std::max(norm, total * columns[j]);
-      }
+      const int n = a.require_finite().rows;
+      const auto [rows, columns, norm] = Equilibration(a);
       const std::vector<int> pivots = Lapack::factor_lu(n, n, a.data);
       bool singular = false;
       for (int i = 0; i < n; ++i) singular |= a(i, i) == W{0};
@@ -152,57 +58,20 @@ template <class W> struct Kernels {
     });
   }
 
-  /// The determinant as a mantissa and a power of two, which neither overflow nor underflow on the way.
-  static std::pair<W, double> scaled_determinant(const Matrix<W>& a) {
-    if (!a.finite()) return {NAN, 0};
-    std::pair<W, double> product{1, 0};
-    const std::vector<int> pivots = a.empty() ? std::vector<int>() : Lapack::factor_lu(a.rows, a.rows, a.data);
-    for (int i = 0; i < a.rows; ++i) {
-      if (a(i, i) == W{0}) return {0, 0};
-      product.first *= pivots[i] == i + 1 ? a(i, i) : -a(i, i);
-      const double factor = balancing(std::abs(product.first));
-      product = {product.first * factor, product.second - std::ilogb(factor)};
-    }
-    return product;
-  }
-
-  /// For det, and with two outputs for slogdet.
-  static void determinant(const KernelCall& call) {
-    const Matrices<W> a(call.input(0));
-    const RawArray first = as_columns(as_columns(call.output()));
-    const Matrices<W> values(first.shape);
-    const Matrices<double> logarithms(first.shape);
-    a.for_each([&](int64_t i) {
-      const auto [mantissa, exponent] = scaled_determinant(a[i]);
-      const double size = std::abs(mantissa), half = std::clamp(std::floor(exponent / 2), -1000.0, 1000.0);
-      logarithms[i](0, 0) = std::log(size) + exponent * std::numbers::ln2;
-      values[i](0, 0) = call.num_outputs() == 1 ? mantissa * std::exp2(half) * std::exp2(exponent - half)
-                                                : mantissa / (size == 0 ? 1 : size);
-    });
-    values.store(first);
-    if (call.num_outputs() == 2) logarithms.store(as_columns(as_columns(call.output(1))));
-  }
-
   static void cholesky(const KernelCall& call) {
     const Matrices<W> a(call.input(0));
     a.for_each([&](int64_t i) {
-      finite(a[i]).fold_down();
+      fold_down(a[i].require_finite());
       if (const int order = Lapack::cholesky(a[i].rows, a[i].data))
         refuse("is not positive definite, and neither is its leading {0} by {0} block", order);
     });
     a.store(call.output());
   }
 
-  static void copy_upper(const Matrix<W>& from, const Matrix<W>& to) {
-    for (int j = 0; j < to.columns; ++j) {
-      for (int i = 0; i < to.rows; ++i) to(i, j) = i <= j ? from(i, j) : 0;
-    }
-  }
-
   static void lu(const KernelCall& call) {
     const Matrices<W> a(call.input(0)), lower(call.output(1).shape), upper(call.output(2).shape);
     a.for_each([&](int64_t index) {
-      const Matrix<W> x = finite(a[index]);
+      const Matrix<W> x = a[index].require_finite();
       int64_t* const rows = call.output(0).data<int64_t>() + index * x.rows;
       std::iota(rows, rows + x.rows, 0);
       if (x.empty()) return;
@@ -221,7 +90,7 @@ template <class W> struct Kernels {
   static void qr(const KernelCall& call) {
     const Matrices<W> a(call.input(0)), q(call.output(0).shape), r(call.output(1).shape);
     a.for_each([&](int64_t i) {
-      const Matrix<W> x = finite(a[i]);
+      const Matrix<W> x = a[i].require_finite();
       if (x.empty()) return q[i].set_identity();
       Lapack::qr(x.rows, x.columns, x.data, q[i].columns, q[i].data);
       for (int j = 0; j < std::min(x.rows, x.columns); ++j) {
@@ -250,7 +119,7 @@ template <class W> struct Kernels {
     const Matrices<W> a(call.input(0)), u(call.output(0).shape), vh(call.output(2).shape);
     const Matrices<double> s(as_columns(call.output(1)).shape);
     a.for_each([&](int64_t i) {
-      const Matrix<W> x = finite(a[i]);
+      const Matrix<W> x = a[i].require_finite();
       if (x.empty()) {
         u[i].set_identity();
         return vh[i].set_identity();
@@ -268,7 +137,7 @@ template <class W> struct Kernels {
     const Matrices<W> a(call.input(0));
     const Matrices<double> values(as_columns(call.output(0)).shape);
     a.for_each([&](int64_t i) {
-      finite(a[i]).fold_down();
+      fold_down(a[i].require_finite());
       if (!Lapack::eigh(a[i].rows, a[i].data, values[i].data)) refuse("has no decomposition that LAPACK could find");
       for (int j = 0; j < a[i].columns; ++j) fix_phase(a[i], j);
     });
@@ -279,8 +148,6 @@ template <class W> struct Kernels {
   template <class TypeSet> static void add(const OpTable& table, TypeSet types) {
     const std::pair<std::string_view, Kernel> kernels[] = {{"solve", solve},
                                                            {"solve_triangular", solve_triangular},
-                                                           {"det", determinant},
-                                                           {"slogdet", determinant},
                                                            {"cholesky", cholesky},
                                                            {"lu", lu},
                                                            {"qr", qr},
@@ -295,6 +162,9 @@ template <class W> struct Kernels {
 void add_linalg(const OpTable& table) {
   Kernels<double>::add(table, float_types);
   Kernels<Complex>::add(table, complex_types);
+  add_determinants(table);
+  add_least_squares(table);
+  add_matrix_exp(table);
 }
 
 }  // namespace ndtape::detail::reference
