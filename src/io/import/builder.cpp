@@ -1,5 +1,8 @@
 #include "io/import/builder.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "core/nearest_name.hpp"
 #include "graph/build.hpp"
 #include "graph/symbols.hpp"
@@ -14,6 +17,12 @@ void add_shared_constant(GraphData& graph, const std::string& name, const NDArra
   const Storage& memory = storage(value);
   graph.captured.emplace(std::pair(memory.id, std::uint64_t{memory.version}),
                          std::pair<Layout, ValueId>(raw(value), id));
+}
+
+/// In a batch normalisation that is written out, often only the names that Keras and PyTorch give tell the statistics.
+bool is_named_as_statistic(std::string_view name) {
+  return std::ranges::any_of(std::array{"moving_mean", "moving_var", "running_mean", "running_var"},
+                             [&](std::string_view word) { return name.find(word) != std::string_view::npos; });
 }
 
 }  // namespace
@@ -37,7 +46,8 @@ NDArray ModelBuilder::stored(std::string_view name, NDArray value, Use use) {
     add_shared_constant(graph, std::string(name), value);
     return value;
   }
-  return variable_of(graph, add_source(graph, NodeKind::variable, std::string(name), value, value, use == Use::weight));
+  const bool trainable = use == Use::weight && !is_named_as_statistic(name);
+  return variable_of(graph, add_source(graph, NodeKind::variable, std::string(name), value, value, trainable));
 }
 
 NDArray ModelBuilder::named(std::string_view name, const NDArray& value) {

@@ -168,6 +168,27 @@ Ints SourceNode::ints(int input) const {
   return known(input).to_vector<std::int64_t>();
 }
 
+NDArray widened_half(const NDArray& x) { return x.defined() && is_half(x.dtype()) ? x.astype(DType::float32) : x; }
+
+Arrays map_in_float32(Mapping mapping, SourceNode& node, int like) {
+  const DType dtype = node[like].dtype();
+  for (NDArray& x : node.inputs) x = widened_half(x);
+  if (!is_half(dtype)) return mapping(node);
+  try {
+    Arrays outputs = mapping(node);
+    for (NDArray& y : outputs) {
+      if (y.defined() && y.dtype() == DType::float32) y = y.astype(dtype);
+    }
+    return outputs;
+  } catch (...) {
+    // The node may be put off, with these as its outputs.
+    for (ArraySpec& spec : node.expected) {
+      if (spec.dtype == DType::float32) spec.dtype = dtype;
+    }
+    throw;
+  }
+}
+
 std::shared_ptr<OpDef> blank_deferred_op(std::string_view name) {
   static constexpr ParamsType type{
       .size = sizeof(Shared),

@@ -53,6 +53,15 @@ using Mapping = Arrays (*)(SourceNode&);
 /// Null for an op type that has none.
 using FindMapping = Mapping (*)(std::string_view op_type);
 
+/// Runs a mapping with its half inputs in float32, and rounds its float32 outputs to the dtype of the input `like`.
+Arrays map_in_float32(Mapping mapping, SourceNode& node, int like);
+
+/// For every mapping that rounds in more than one op, so that a half type neither overflows nor loses digits inside it.
+template <Mapping F, int Like = 0> Arrays rounded_once(SourceNode& node) { return map_in_float32(F, node, Like); }
+
+/// `x` in float32 if it has a half type.
+NDArray widened_half(const NDArray& x);
+
 std::shared_ptr<OpDef> blank_deferred_op(std::string_view name);
 Arrays run_deferred(Inputs in, const void* node, FindMapping find);
 

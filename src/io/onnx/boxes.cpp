@@ -109,6 +109,8 @@ Arrays map_non_max_suppression(SourceNode& n) {
 
 }  // namespace
 
-Family box_mappings() { return {{"NonMaxSuppression", map_non_max_suppression}, {"RoiAlign", map_roi_align}}; }
+Family box_mappings() {
+  return {{"NonMaxSuppression", map_non_max_suppression}, {"RoiAlign", rounded_once<map_roi_align>}};
+}
 
 }  // namespace ndtape::detail::importing::onnx

@@ -238,6 +238,7 @@ Values passed_on(Importer&, Step& step) { return {step.inputs.empty() ? Value{} 
 StructuredMapping find_structured_mapping(std::string_view op_type) {
   static constexpr std::pair<std::string_view, StructuredMapping> table[] = {
       {"ConcatFromSequence", map_concat_from_sequence},
+      {"FlexAttention", map_flex_attention},
       {"Identity", passed_on},
       {"If", map_if},
       {"Loop", map_loop},

@@ -70,18 +70,25 @@ NDArray Decoder::decoded(std::string_view message) {
   return from_integers(wholes, shape, dtype);
 }
 
-fs::path Decoder::file_in_folder(std::string_view location) const {
-  if (!folder_) refuse("its data is in the file {}, so import the model by its path", shown(location));
+fs::path Decoder::file_beside_model(std::string_view location) const {
+  if (!path_) refuse("its data is in the file {}, so import the model by its path", shown(location));
   if (location.empty() || location.size() > 4096 || location.find('\0') != std::string_view::npos)
     refuse("the location of its data, {}, is no file name", shown(location));
   const fs::path relative(location);
   if (relative.has_root_path() || std::find(relative.begin(), relative.end(), "..") != relative.end())
     refuse("its data is in {}, which is outside the model's folder", shown(location));
   std::error_code error;
-  const fs::path folder = fs::canonical(*folder_, error);
-  fs::path file = error ? fs::path() : fs::canonical(folder / relative, error);
+  // In the Hugging Face cache the model and its data are both links into another folder.
+  const fs::path folders[] = {fs::canonical(fs::absolute(*path_, error).parent_path(), error),
+                              fs::canonical(*path_, error).parent_path()};
+  if (folders[0].empty() || folders[1].empty()) refuse("cannot find the model's folder");
+  const bool is_as_named = fs::exists(fs::symlink_status(folders[0] / relative, error));
+  fs::path file = fs::canonical(folders[is_as_named ? 0 : 1] / relative, error);
   if (error) refuse("cannot open {}, which holds its data: {}", shown(location), error.message());
-  if (std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first != folder.end())
+  const auto holds_file = [&](const fs::path& folder) {
+    return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+  };
+  if (std::ranges::none_of(folders, holds_file))
     refuse("its data is in {}, which is a link that leads outside the model's folder", shown(location));
   if (!fs::is_regular_file(file, error)) refuse("its data is in {}, which is no regular file", shown(location));
   return file;
@@ -93,7 +100,7 @@ NDArray Decoder::external(const Entries& entries, const Shape& shape, DType dtyp
     return found != entries.end() ? found->second : fallback;
   };
   const std::string_view location = entry("location", "");
-  const fs::path path = file_in_folder(location);
+  const fs::path path = file_beside_model(location);
   const std::int64_t offset = byte_count("offset", entry("offset", "0"));
   const std::int64_t length = element_count(shape) * item_size(dtype);
   if (entries.contains("length") && byte_count("length", entry("length", "")) != length)

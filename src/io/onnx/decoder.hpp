@@ -14,8 +14,8 @@ namespace ndtape::detail::importing::onnx {
 /// Makes arrays and attributes of a model's messages.
 class Decoder {
  public:
-  /// A model from memory has no folder, and so no external data.
-  Decoder(ModelBytes& bytes, std::optional<std::filesystem::path> folder) : bytes_(bytes), folder_(std::move(folder)) {}
+  /// A model from memory has no path, and so no external data.
+  Decoder(ModelBytes& bytes, std::optional<std::filesystem::path> path) : bytes_(bytes), path_(std::move(path)) {}
 
   /// The same message gives the same array.
   NDArray tensor(std::string_view message);
@@ -26,10 +26,10 @@ class Decoder {
 
   NDArray decoded(std::string_view message);
   NDArray external(const Entries& entries, const Shape& shape, DType dtype);
-  std::filesystem::path file_in_folder(std::string_view location) const;
+  std::filesystem::path file_beside_model(std::string_view location) const;
 
   ModelBytes& bytes_;
-  std::optional<std::filesystem::path> folder_;
+  std::optional<std::filesystem::path> path_;
   std::map<const char*, NDArray> tensors_;
   std::map<std::filesystem::path, std::int64_t> bytes_read_;
 };

@@ -24,13 +24,13 @@ struct AxisResize {
       case Coordinates::pytorch:
         return size > 1 ? centred : 0;
       case Coordinates::corners:
-        return size > 1 ? i * (cells - 1) / (length - 1) : 0;
+        return size > 1 ? i * (cells - 1) / (whole - 1) : 0;
       case Coordinates::asymmetric:
         return i * cells / length;
       case Coordinates::tf_nearest:
         return centred + 0.5;
       case Coordinates::crop:
-        return (cells - 1) * (size > 1 ? start + i * (end - start) / (length - 1) : (start + end) / 2);
+        return (cells - 1) * (size > 1 ? start + i * (end - start) / (whole - 1) : (start + end) / 2);
       default:
         return centred;
     }
@@ -124,9 +124,9 @@ Arrays map_resize(SourceNode& n) {
 
 enum class Beyond : std::uint8_t { zeros, border, reflection, corner_reflection };
 
-/// One of the cells that go into each sample, and its share.
+/// One of the cells that go into each sample, its share, and unless that is always so, whether it lies in the image.
 struct Tap {
-  NDArray cell, weight;
+  NDArray cell, weight, inside = {};
 };
 
 std::vector<Tap> taps_along(const NDArray& at, int64_t size, Interpolation mode, Beyond beyond) {
@@ -140,7 +140,7 @@ std::vector<Tap> taps_along(const NDArray& at, int64_t size, Interpolation mode,
     taps = {{below - 1, outer(t + 1)}, {below, inner(t)}, {below + 1, inner(1 - t)}, {below + 2, outer(2 - t)}};
   for (Tap& tap : taps) {
     NDArray cell = tap.cell.astype(DType::int64);
-    if (beyond == Beyond::zeros) tap.weight = where((cell >= 0) & (cell < size), tap.weight, 0);
+    if (beyond == Beyond::zeros) tap.inside = (cell >= 0) & (cell < size);
     if (beyond >= Beyond::reflection && size > 1) {
       const int64_t shared = beyond == Beyond::corner_reflection ? 1 : 0, period = 2 * (size - shared);
       cell = cell % period;
@@ -154,19 +154,26 @@ std::vector<Tap> taps_along(const NDArray& at, int64_t size, Interpolation mode,
 /// From `x` [N, C, sizes...], the samples [N, C, P] at the points that have these coordinates [N, P].
 NDArray sampled(const NDArray& x, const Arrays& coordinates, Interpolation mode, Beyond beyond) {
   const Shape& shape = x.shape();
-  if (shape.rank() > 5) unsupported("more than three spatial axes");
+  // The number of taps grows as a power of this.
+  if (shape.rank() > 7) unsupported("more than five spatial axes");
   std::vector<Tap> taps = taps_along(coordinates[0], shape[2], mode, beyond);
   for (int axis = 3; axis < shape.rank(); ++axis) {
     std::vector<Tap> crossed;
     for (const Tap& next : taps_along(coordinates[axis - 2], shape[axis], mode, beyond)) {
-      for (const Tap& tap : taps) crossed.push_back({tap.cell * shape[axis] + next.cell, tap.weight * next.weight});
+      for (const Tap& tap : taps) {
+        crossed.push_back({tap.cell * shape[axis] + next.cell, tap.weight * next.weight,
+                           tap.inside.defined() ? tap.inside & next.inside : NDArray()});
+      }
     }
     taps = std::move(crossed);
   }
   const NDArray cells = reshape(x, {shape[0], shape[1], element_count(sub_shape(shape, 2, shape.rank()))});
   NDArray y;
   for (const Tap& tap : taps) {
-    const NDArray term = take_along_axis(cells, expand_dims(tap.cell, 1), 2) * expand_dims(tap.weight, 1);
+    NDArray term = take_along_axis(cells, expand_dims(tap.cell, 1), 2);
+    if (tap.inside.defined()) term = where(expand_dims(tap.inside, 1), term, false);
+    if (mode != Interpolation::nearest)
+      term = (is_inexact(x.dtype()) ? term : term.astype(DType::float64)) * expand_dims(tap.weight, 1);
     y = y.defined() ? y + term : term;
   }
   return in_dtype(y, x.dtype());
@@ -183,8 +190,7 @@ Arrays map_grid_sample(SourceNode& n) {
   const int axes = x.rank() - 2;
   if (axes < 1 || grid[-1] != axes) refuse("a grid of {} does not fit an input of {}", grid, x);
   const Shape points = sub_shape(grid, 1, axes + 1);
-  const NDArray flat =
-      in_dtype(reshape(n[1], {x[0], element_count(points), axes}), promote_types(n[1].dtype(), DType::float32));
+  const NDArray flat = reshape(n[1], {x[0], element_count(points), axes});
   Arrays coordinates;
   for (int axis = 0; axis < axes; ++axis) {
     const NDArray at = flat(ellipsis, axes - 1 - axis) + 1;
@@ -289,8 +295,9 @@ Arrays map_deform_conv(SourceNode& n) {
 
 Family image_mappings() {
   return {
-      {"AffineGrid", map_affine_grid}, {"Col2Im", map_col2im}, {"DeformConv", map_deform_conv},
-      {"GridSample", map_grid_sample}, {"Resize", map_resize}, {"Upsample", map_resize},
+      {"AffineGrid", rounded_once<map_affine_grid>}, {"Col2Im", rounded_once<map_col2im>},
+      {"DeformConv", rounded_once<map_deform_conv>}, {"GridSample", rounded_once<map_grid_sample>},
+      {"Resize", rounded_once<map_resize>},          {"Upsample", rounded_once<map_resize>},
   };
 }
 

@@ -14,7 +14,7 @@ namespace detail::importing::onnx {
 namespace {
 
 constexpr std::string_view deferred_op = "onnx_node";
-constexpr int64_t newest_opset = 27;
+constexpr int64_t newest_opset = 29;
 /// A larger array that a few numbers describe is made at each run, not at import.
 constexpr double most_folded = 1 << 16;
 
@@ -22,13 +22,20 @@ Mapping find_mapping(std::string_view op_type) {
   static const auto& table = *[] {
     auto* all = new std::unordered_map<std::string_view, Mapping>;
     for (const Family& family :
-         {math_mappings(), shape_mappings(), layer_mappings(), sequence_layer_mappings(), image_mappings(),
-          box_mappings(), signal_mappings(), quantized_mappings(), training_mappings()})
+         {math_mappings(), shape_mappings(), scatter_mappings(), layer_mappings(), window_mappings(),
+          recurrent_mappings(), attention_mappings(), image_mappings(), box_mappings(), packing_mappings(),
+          block_format_mappings(), signal_mappings(), quantized_mappings(), training_mappings()})
       all->insert(family.begin(), family.end());
     return all;
   }();
   const auto found = table.find(op_type);
   return found != table.end() ? found->second : nullptr;
+}
+
+std::string_view domain_of(std::string_view op_type) {
+  if (op_type == "FlexAttention") return "ai.onnx.preview";
+  const bool trains = std::ranges::count(training_mappings(), op_type, &Family::value_type::first) > 0;
+  return trains ? "ai.onnx.preview.training" : "";
 }
 
 const Value* find_value(const Scope& scope, std::string_view name) {
@@ -74,10 +81,10 @@ NDArray known_sizes(const Step& step, Mapping mapping, SourceNode node) {
 
 }  // namespace
 
-Importer::Importer(ModelBytes& bytes, std::optional<std::filesystem::path> folder, const ImportOptions& options)
+Importer::Importer(ModelBytes& bytes, std::optional<std::filesystem::path> path, const ImportOptions& options)
     : builder_(options),
       model_(bytes.view()),
-      decoder_(bytes, std::move(folder)),
+      decoder_(bytes, std::move(path)),
       needs_(model_, builder_, decoder_),
       nodes_left_((1 << 18) + std::ssize(bytes.view())) {
   const Body& graph = model_.graph;
@@ -104,7 +111,7 @@ Graph Importer::import() {
     NDArray& x = scope.values[name].array;
     if (model_.ir_version >= 4 && is_known(x)) x = builder_.deferred(x);
   }
-  for (const RawNode* node : needs.nodes) add_node(*node, graph, scope);
+  for (const RawNode* node : needs.nodes) add_node(*node, graph, needs, scope);
   for (const std::string_view name : wanted) {
     const Value& value = scope.values[name];
     if (value.element || !value.array.defined())
@@ -146,8 +153,15 @@ void Importer::add_initializers(const Body& body, const Needs& needs, Scope& sco
     } catch (const Error& error) {
       refuse("initializer {}: {}", shown(name), error.cause());
     }
-    scope.values[name] = {x};
+    const bool is_weight = use->second == Use::weight && !is_known(x) && !builder_.has_problems();
+    scope.values[name] = {.array = x, .weight = is_weight ? &initializer : nullptr};
   }
+}
+
+Value Importer::frozen_copy(const Initializer& weight) {
+  const NDArray x = decoder_.tensor(weight.bytes);
+  nodes_left_ -= x.size() / 256;
+  return {builder_.stored("", x.copy(), Use::statistic)};
 }
 
 Value Importer::stand_in(const Body& body, std::string_view name) {
@@ -159,7 +173,7 @@ Value Importer::stand_in(const Body& body, std::string_view name) {
   }
 }
 
-void Importer::add_node(const RawNode& node, const Body& body, Scope& scope) {
+void Importer::add_node(const RawNode& node, const Body& body, const Needs& needs, Scope& scope) {
   nodes_left_ -= 1 + std::ssize(node.inputs) + std::ssize(node.outputs);
   if (nodes_left_ < 0) refuse("its functions and loops expand to too many nodes");
   std::vector<Attribute> list;
@@ -178,7 +192,11 @@ void Importer::add_node(const RawNode& node, const Body& body, Scope& scope) {
     const Value* value = name.empty() ? nullptr : find_value(scope, name);
     if (value == nullptr && !name.empty())
       refuse("node {} reads {}, which nothing makes", shown(node.name), shown(name));
-    arrays.push_back(step.inputs.emplace_back(value != nullptr ? *value : Value{}).array);
+    Value& input = step.inputs.emplace_back(value != nullptr ? *value : Value{});
+    // Exporters merge equal arrays, such as a fresh layer's bias and its running mean.
+    if (input.weight != nullptr && needs.use_of_input(node, arrays.size()) == Use::statistic)
+      input = frozen_copy(*input.weight);
+    arrays.push_back(input.array);
   }
 
   Values results = skipped ? step.inputs : Values();
@@ -205,10 +223,7 @@ void Importer::add_node(const RawNode& node, const Body& body, Scope& scope) {
 Values Importer::map_step(Step& step) {
   const RawNode& node = step.node;
   if (const Function* function = model_.function_for(node)) return call_function(*function, step);
-  const Family& training = training_mappings();
-  const bool is_training_op = std::ranges::count(training, node.op_type, &Family::value_type::first) > 0;
-  if (node.domain != (is_training_op ? "ai.onnx.preview.training" : ""))
-    unsupported("the domain {}", shown(node.domain));
+  if (node.domain != domain_of(node.op_type)) unsupported("the domain {}", shown(node.domain));
   if (node.domain.empty() && step.scope.opset < 1) refuse("the model declares no opset, so it may be truncated");
   if (step.scope.opset > newest_opset) unsupported("opset {} (the newest is {})", step.scope.opset, newest_opset);
   if (node.op_type == "Constant") return {{constant(step.attrs)}};
@@ -301,7 +316,7 @@ Values Importer::expand(const Body& body, Scope& scope, const Values& arguments)
   const Needs& needs = needs_.of(body, scope.depth);
   for (std::size_t i = 0; i < arguments.size(); ++i) scope.values[body.inputs[i]] = arguments[i];
   add_initializers(body, needs, scope);
-  for (const RawNode* node : needs.nodes) add_node(*node, body, scope);
+  for (const RawNode* node : needs.nodes) add_node(*node, body, needs, scope);
   Values results;
   for (const std::string_view name : body.outputs) {
     const Value* value = find_value(scope, name);
@@ -322,10 +337,7 @@ Graph import_onnx(const detail::FileName& path, const ImportOptions& options) {
   return on_behalf_of("import_onnx", [&] {
     const std::string& name = path.text();
     importing::ModelBytes bytes(name);
-    const std::filesystem::path folder = std::filesystem::path(name).parent_path();
-    return speaking_of(shown(name) + ":", [&] {
-      return importing::onnx::Importer(bytes, folder.empty() ? "." : folder, options).import();
-    });
+    return speaking_of(shown(name) + ":", [&] { return importing::onnx::Importer(bytes, name, options).import(); });
   });
 }
 

@@ -20,6 +20,8 @@ struct Value {
   std::optional<ArraySpec> element = {};
   /// For a shape that is only partly known: its entries, with -1 for the others.
   std::optional<Ints> sizes = {};
+  /// For a trainable variable: where it is stored.
+  const Initializer* weight = nullptr;
 };
 using Values = std::vector<Value>;
 
@@ -44,7 +46,7 @@ struct Step {
 
 class Importer {
  public:
-  Importer(ModelBytes& bytes, std::optional<std::filesystem::path> folder, const ImportOptions& options);
+  Importer(ModelBytes& bytes, std::optional<std::filesystem::path> path, const ImportOptions& options);
 
   Graph import();
 
@@ -57,7 +59,8 @@ class Importer {
   void add_inputs(Scope& scope, const Needs& needs);
   void add_initializers(const Body& body, const Needs& needs, Scope& scope);
   Values expand(const Body& body, Scope& scope, const Values& arguments);
-  void add_node(const RawNode& node, const Body& body, Scope& scope);
+  void add_node(const RawNode& node, const Body& body, const Needs& needs, Scope& scope);
+  Value frozen_copy(const Initializer& weight);
   Values map_step(Step& step);
   Values call_function(const Function& function, Step& step);
   Values map_arrays(Step& step, Mapping mapping);
@@ -82,5 +85,7 @@ using StructuredMapping = Values (*)(Importer&, Step&);
 
 /// For control flow, sequences and optionals; null for any other op.
 StructuredMapping find_structured_mapping(std::string_view op_type);
+
+Values map_flex_attention(Importer& importer, Step& step);
 
 }  // namespace ndtape::detail::importing::onnx

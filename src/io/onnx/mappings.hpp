@@ -2,6 +2,7 @@
 
 // The families of mappings, and what they share. A node's `version` is the opset of its model or function.
 
+#include <cmath>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -20,12 +21,17 @@ using Family = std::vector<std::pair<std::string_view, Mapping>>;
 
 Family math_mappings();
 Family shape_mappings();
+Family scatter_mappings();
 Family layer_mappings();
-Family sequence_layer_mappings();
+Family window_mappings();
+Family recurrent_mappings();
+Family attention_mappings();
 Family image_mappings();
 Family box_mappings();
 Family signal_mappings();
 Family quantized_mappings();
+Family packing_mappings();
+Family block_format_mappings();
 /// Those of the domain ai.onnx.preview.training.
 const Family& training_mappings();
 
@@ -38,6 +44,8 @@ Ints chosen_sizes(SourceNode& n);
 
 /// From the attributes of Conv and its quantized forms.
 ConvOptions conv_options(SourceNode& n);
+/// `ops::conv`, for any number of spatial axes.
+NDArray convolved(const NDArray& x, const NDArray& weight, const NDArray& bias, const ConvOptions& options);
 
 /// Free sizes, and no rank at all for a negative one.
 inline Shape ranked(int64_t rank) {
@@ -85,6 +93,16 @@ inline const Shape& shape_of_rank(const SourceNode& n, int input, int rank) {
     refuse("input {} has shape {}, and must have {} axes", input, n[input].shape(), rank);
   return SourceNode::shape(n[input]);
 }
+
+/// An attribute's number for arithmetic with `x`. A whole one keeps integers from passing through floats.
+inline NDArray number_for(const NDArray& x, double number) {
+  if (!is_integer(x.dtype())) return full({}, number, x.dtype());
+  const bool is_whole = number == std::trunc(number) && std::abs(number) < 0x1p63;
+  return is_whole ? full({}, static_cast<int64_t>(number)).astype(x.dtype()) : full({}, number);
+}
+
+/// The last step of a p-norm. Its gradient at zero is 0, as that of `norm2` is.
+inline NDArray root_of_sum(const NDArray& total, double p) { return where(total == 0, 0, pow(total, 1 / p)); }
 
 /// A vector as an array that broadcasts along one axis of an array of this rank.
 inline NDArray along(const NDArray& vector, int axis, int rank) {

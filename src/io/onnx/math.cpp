@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "io/import/builder.hpp"
+#include "io/import/means.hpp"
 #include "io/onnx/mappings.hpp"
 #include "ndtape/ops/accumulations.hpp"
 #include "ndtape/ops/contractions.hpp"
@@ -60,7 +61,14 @@ Arrays map_mod(SourceNode& n) {
 Arrays map_pow(SourceNode& n) {
   const NDArray a = n[0], b = second_operand(n);
   if (is_known(b) && b.rank() == 0 && b.item<double>() == 2) return {square(a)};
-  return {in_dtype(pow(a, b), a.dtype())};
+  if (!is_integer(a.dtype())) return {in_dtype(pow(widened_half(a), b), a.dtype())};
+  const NDArray exponent = in_dtype(b, DType::int64),
+                exact = in_dtype(pow(in_dtype(a, DType::int64), exponent), a.dtype());
+  if (is_integer(b.dtype())) return {exact};
+  // A float64 has too few digits for a large power, but it tells whether that fits the dtype.
+  const NDArray rough = pow(a.astype(DType::float64), b), whole = rough.astype(a.dtype());
+  return {where((b == floor(b)) & (abs(exact.astype(DType::float64) - rough) <= 1e-9 * abs(rough)) & isfinite(rough),
+                exact, whole)};
 }
 
 Arrays map_clip(SourceNode& n) {
@@ -101,8 +109,32 @@ Arrays map_prelu(SourceNode& n) {
 Arrays map_shrink(SourceNode& n) {
   const double bias = n.attrs.real("bias", 0), limit = n.attrs.real("lambd", 0.5);
   const NDArray& x = n[0];
-  return {in_dtype(where(x < -limit, x + bias, where(x > limit, x - bias, 0)), x.dtype())};
+  const NDArray shift = number_for(x, bias);
+  return {in_dtype(where(x < -limit, x + shift, where(x > limit, x - shift, 0)), x.dtype())};
 }
+
+Arrays map_celu(SourceNode& n) {
+  const double alpha = n.attrs.real("alpha", 1);
+  return {where(n[0] > 0, n[0], expm1(n[0] / alpha) * alpha)};
+}
+
+Arrays map_selu(SourceNode& n) {
+  return {elu(n[0], n.attrs.real("alpha", 1.6732632423543772)) * n.attrs.real("gamma", 1.0507009873554805)};
+}
+
+Arrays map_gelu(SourceNode& n) { return {gelu(n[0], {n.attrs.choice("approximate", {"none", "tanh"}, "none") == 1})}; }
+
+Arrays map_swish(SourceNode& n) { return {n[0] * sigmoid(n[0] * n.attrs.real("alpha", 1))}; }
+
+Arrays map_thresholded_relu(SourceNode& n) { return {where(n[0] > n.attrs.real("alpha", 1), n[0], 0)}; }
+
+template <Mapping Gate> Arrays gated(SourceNode& n) {
+  if (!shapes_agree(n[0].shape(), n[1].shape()))
+    refuse("a gate of {} does not fit values of {}", n[0].shape(), n[1].shape());
+  return {Gate(n)[0] * n[1]};
+}
+
+Arrays map_mean(SourceNode& n) { return {folded<add>(n)[0] / std::ssize(n.inputs)}; }
 
 /// Before opset 13 the softmax ops took all axes from the given one on.
 Axes softmax_axes(SourceNode& n) {
@@ -161,17 +193,49 @@ template <NDArray (*F)(const NDArray&, int, const ScanOptions&)> Arrays running(
   return {in_dtype(F(n[0], n.small(1), options), n[0].dtype())};
 }
 
+/// Each round doubles the number of terms that a result covers.
+Arrays map_log_cum_sum_exp(SourceNode& n) {
+  const int axis = n.attrs.small("axis", 0);
+  expect_input_shape(n);
+  const int64_t length = SourceNode::size(n[0], axis);
+  NDArray y = n[0];
+  for (int64_t reach = 1; reach < length; reach += std::min(reach, length - reach)) {
+    const NDArray later =
+        logaddexp(ops::narrow(y, axis, reach, length - reach), ops::narrow(y, axis, 0, length - reach));
+    y = concat({ops::narrow(y, axis, 0, reach), later}, axis);
+  }
+  return {y};
+}
+
 Arrays map_gemm(SourceNode& n) {
   const double alpha = n.attrs.real("alpha", 1), beta = n.attrs.real("beta", 1);
   if (n.version < 7) n.attrs.ignore({"broadcast"});
-  const NDArray a = n.attrs.flag("transA", false) ? permute(n[0], {1, 0}) : n[0];
+  const bool transposes = n.attrs.flag("transA", false);
   const NDArray weight = n.attrs.flag("transB", false) ? n[1] : permute(n[1], {1, 0});
+  const NDArray a = transposes && SourceNode::rank(n[0]) > 1 ? swapaxes(n[0], -2, -1) : n[0];
   const bool adds = n.has(2) && beta != 0;
   if (adds && alpha == 1 && beta == 1 && n[2].rank() == 1 && n[2].size() > 1) return {linear(a, weight, n[2])};
   NDArray y = linear(a, weight);
-  if (alpha != 1) y = y * alpha;
-  if (adds) y = y + (beta == 1 ? n[2] : n[2] * beta);
+  if (alpha != 1) y = y * number_for(a, alpha);
+  if (adds) y = y + (beta == 1 ? n[2] : n[2] * number_for(a, beta));
   return {in_dtype(y, a.dtype())};
+}
+
+Arrays map_grouped_matmul(SourceNode& n) {
+  const bool transposes = n.attrs.flag("transB", false);
+  n.expected = {{ranked(3), n[0].dtype()}};
+  const int64_t groups = shape_of_rank(n, 1, 3)[0], rows = shape_of_rank(n, 0, 2)[0];
+  const NDArray weights = transposes ? swapaxes(n[1], 1, 2) : n[1];
+  const int64_t choices = element_count(shape_of_rank(n, 2, 2));
+  if (n[2].shape()[0] != rows) refuse("groups of {} do not fit an input of {}", n[2].shape(), n[0].shape());
+  const NDArray places[] = {n[2], expand_dims(arange(rows), 1)};
+  const auto chosen = [&](const NDArray& x, std::size_t axes) {
+    return ops::take_at(x, {places, axes}, {.wrap = false});
+  };
+  // A copy of the weights for each choice pays only while there are few. Otherwise every group multiplies every row.
+  const NDArray y = choices <= groups ? squeeze(matmul(expand_dims(n[0], {1, 2}), chosen(weights, 1)), 2)
+                                      : chosen(matmul(n[0], weights), 2);
+  return {n.has(3) ? y + chosen(n[3], 1) : y};
 }
 
 Arrays map_einsum(SourceNode& n) {
@@ -207,11 +271,7 @@ Family math_mappings() {
       {"Cast", map_cast},
       {"CastLike", map_cast},
       {"Ceil", unary<ceil>},
-      {"Celu",
-       [](N& n) {
-         const double alpha = n.attrs.real("alpha", 1);
-         return Arrays{where(n[0] > 0, n[0], expm1(n[0] / alpha) * alpha)};
-       }},
+      {"Celu", rounded_once<map_celu>},
       {"Clip", map_clip},
       {"Cos", unary<cos>},
       {"Cosh", unary<cosh>},
@@ -219,19 +279,19 @@ Family math_mappings() {
       {"CumSum", running<cumsum>},
       {"Det", [](N& n) { return Arrays{linalg::det(n[0])}; }},
       {"Div", map_div},
-      {"Einsum", map_einsum},
+      {"Einsum", rounded_once<map_einsum>},
       {"Elu", [](N& n) { return Arrays{elu(n[0], n.attrs.real("alpha", 1))}; }},
       {"Equal", predicate<equal>},
       {"Erf", unary<erf>},
       {"Exp", unary<exp>},
+      {"Expm1", unary<expm1>},
       {"Floor", unary<floor>},
-      {"Gelu",
-       [](N& n) {
-         return Arrays{gelu(n[0], {n.attrs.choice("approximate", {"none", "tanh"}, "none") == 1})};
-       }},
-      {"Gemm", map_gemm},
+      {"GeGLU", rounded_once<gated<map_gelu>>},
+      {"Gelu", map_gelu},
+      {"Gemm", rounded_once<map_gemm>},
       {"Greater", predicate<greater>},
       {"GreaterOrEqual", predicate<greater_equal>},
+      {"GroupedMatMul", rounded_once<map_grouped_matmul>},
       {"HardSigmoid",
        [](N& n) { return Arrays{hard_sigmoid(n[0], n.attrs.real("alpha", 0.2), n.attrs.real("beta", 0.5))}; }},
       {"HardSwish", unary<hard_swish>},
@@ -242,10 +302,12 @@ Family math_mappings() {
       {"Less", predicate<less>},
       {"LessOrEqual", predicate<less_equal>},
       {"Log", unary<log>},
+      {"Log1p", unary<log1p>},
+      {"LogCumSumExp", rounded_once<map_log_cum_sum_exp>},
       {"LogSoftmax", [](N& n) { return Arrays{log_softmax(n[0], softmax_axes(n))}; }},
       {"MatMul", [](N& n) { return Arrays{matmul(n[0], n[1])}; }},
       {"Max", folded<maximum>},
-      {"Mean", [](N& n) { return Arrays{folded<add>(n)[0] / std::ssize(n.inputs)}; }},
+      {"Mean", rounded_once<map_mean>},
       {"Min", folded<minimum>},
       {"Mish", unary<mish>},
       {"Mod", map_mod},
@@ -258,22 +320,18 @@ Family math_mappings() {
       {"Reciprocal", unary<reciprocal>},
       {"ReduceL1", reduction<norm1>},
       {"ReduceL2", reduction<norm2>},
-      {"ReduceLogSum", reduction<log_of_sum>},
+      {"ReduceLogSum", rounded_once<reduction<log_of_sum>>},
       {"ReduceLogSumExp", reduction<logsumexp>},
       {"ReduceMax", reduction<extreme<true>>},
-      {"ReduceMean", reduction<mean>},
+      {"ReduceMean", reduction<truncated_mean>},
       {"ReduceMin", reduction<extreme<false>>},
       {"ReduceProd", reduction<prod>},
       {"ReduceSum", reduction<sum>},
-      {"ReduceSumSquare", reduction<sum_of_squares>},
+      {"ReduceSumSquare", rounded_once<reduction<sum_of_squares>>},
       {"Relu", unary<relu>},
       {"Round", unary<round>},
-      {"Selu",
-       [](N& n) {
-         return Arrays{elu(n[0], n.attrs.real("alpha", 1.6732632423543772)) *
-                       n.attrs.real("gamma", 1.0507009873554805)};
-       }},
-      {"Shrink", map_shrink},
+      {"Selu", rounded_once<map_selu>},
+      {"Shrink", rounded_once<map_shrink>},
       {"Sigmoid", unary<sigmoid>},
       {"Sign", unary<sign>},
       {"Sin", unary<sin>},
@@ -283,11 +341,12 @@ Family math_mappings() {
       {"Softsign", unary<softsign>},
       {"Sqrt", unary<sqrt>},
       {"Sub", binary<subtract>},
-      {"Sum", folded<add>},
-      {"Swish", [](N& n) { return Arrays{n[0] * sigmoid(n[0] * n.attrs.real("alpha", 1))}; }},
+      {"Sum", rounded_once<folded<add>>},
+      {"SwiGLU", rounded_once<gated<map_swish>>},
+      {"Swish", rounded_once<map_swish>},
       {"Tan", unary<tan>},
       {"Tanh", unary<tanh>},
-      {"ThresholdedRelu", [](N& n) { return Arrays{where(n[0] > n.attrs.real("alpha", 1), n[0], 0)}; }},
+      {"ThresholdedRelu", rounded_once<map_thresholded_relu>},
       {"Where", [](N& n) { return Arrays{where(n[0], n[1], n[2])}; }},
       {"Xor", predicate<logical_xor>},
   };

@@ -45,7 +45,7 @@ const std::map<std::string_view, unsigned>& setting_inputs() {
   return inputs;
 }
 
-Use use_of_input(const RawNode& node, std::size_t input) {
+Use use_by_op(const RawNode& node, std::size_t input) {
   if (!node.domain.empty() || input > 8) return Use::weight;
   if (node.op_type == "BatchNormalization" && input >= 3) return Use::statistic;
   const auto found = setting_inputs().find(node.op_type);
@@ -62,7 +62,17 @@ Use noted_use(const Needs& needs, std::string_view name) {
   return found != needs.uses.end() ? found->second : Use::constant;
 }
 
+Use use_of_outputs(const Needs& needs, const RawNode& node) {
+  Use use = Use::constant;
+  for (const std::string_view output : node.outputs) use = std::min(use, noted_use(needs, output));
+  return use;
+}
+
 }  // namespace
+
+Use Needs::use_of_input(const RawNode& node, std::size_t input) const {
+  return std::max(use_by_op(node, input), use_of_outputs(*this, node));
+}
 
 bool NeedFinder::is_skipped(const RawNode& node) {
   if (!builder_.options().skip) return false;
@@ -84,7 +94,7 @@ NeedFinder::Reads NeedFinder::reads_of(const RawNode& node, int depth) {
     if (node.inputs[i].empty()) continue;
     const bool is_argument = function != nullptr && i < function->body.inputs.size();
     reads.emplace_back(node.inputs[i], is_argument ? noted_use(of(function->body, depth + 1), function->body.inputs[i])
-                                                   : use_of_input(node, i));
+                                                   : use_by_op(node, i));
   }
   for (const RawAttribute& attribute : node.attributes) {
     if (own || !attribute.graph) continue;
@@ -149,8 +159,7 @@ Needs NeedFinder::of_values(const Body& body, const Names& wanted, int depth) {
 
   // What only goes into a setting is a setting too.
   for (auto node = needs.nodes.rbegin(); node != needs.nodes.rend(); ++node) {
-    Use result = Use::constant;
-    for (const std::string_view output : (*node)->outputs) result = std::min(result, noted_use(needs, output));
+    const Use result = use_of_outputs(needs, **node);
     for (const auto& [name, use] : visits[*node].reads) note_use(needs, name, std::max(use, result));
   }
   for (const auto& [name, use] : needs.uses) {

@@ -14,6 +14,9 @@ namespace ndtape::detail::importing::onnx {
 using Use = ModelBuilder::Use;
 
 struct Needs {
+  /// What one of these nodes reads an input for.
+  Use use_of_input(const RawNode& node, std::size_t input) const;
+
   /// In an order in which they can run.
   std::vector<const RawNode*> nodes;
   /// Every value that is read. One with several uses is a weight if any of them says so.

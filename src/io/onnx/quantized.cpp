@@ -72,17 +72,17 @@ NDArray integer_product(const SourceNode& n, int a_zero, int b, int b_zero) {
 NDArray integer_convolution(SourceNode& n, int x_zero, int weight, int weight_zero, const NDArray& bias) {
   const ConvOptions options = conv_options(n);
   const int rank = SourceNode::rank(n[weight]);
-  return ops::conv(centred_input(n, 0, x_zero, 1, rank), centred_input(n, weight, weight_zero, 0, rank), bias, options);
+  return convolved(centred_input(n, 0, x_zero, 1, rank), centred_input(n, weight, weight_zero, 0, rank), bias, options);
 }
 
 Arrays map_matmul_integer(SourceNode& n) {
   n.expected = {{Shape::unknown(), DType::int32}};
-  return {integer_product(n, 2, 1, 3).astype(DType::int32)};
+  return {integer_product(n, 2, 1, 3).astype(DType::int64).astype(DType::int32)};
 }
 
 Arrays map_conv_integer(SourceNode& n) {
   n.expected = {{ranked(n[0].rank()), DType::int32}};
-  return {integer_convolution(n, 2, 1, 3, {}).astype(DType::int32)};
+  return {integer_convolution(n, 2, 1, 3, {}).astype(DType::int64).astype(DType::int32)};
 }
 
 Arrays map_qlinear_matmul(SourceNode& n) {
@@ -106,7 +106,7 @@ Family quantized_mappings() {
       {"DynamicQuantizeLinear", map_dynamic_quantize_linear},
       {"MatMulInteger", map_matmul_integer},
       {"QLinearConv", map_qlinear_conv},
-      {"QLinearMatMul", map_qlinear_matmul},
+      {"QLinearMatMul", rounded_once<map_qlinear_matmul>},
       {"QuantizeLinear", map_quantize_linear},
   };
 }

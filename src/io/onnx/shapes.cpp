@@ -135,11 +135,17 @@ NDArray padded_or_cut(NDArray x, Ints before, Ints after, const PadOptions& opti
     bounded("a pad", after[axis], -(1 << 30));
     const int64_t front = std::max<int64_t>(-before[axis], 0), back = std::max<int64_t>(-after[axis], 0);
     if (front + back == 0) continue;
-    const int64_t left = SourceNode::size(x, axis) - front - back;
-    if (left < 0) refuse("the pads cut more than all of axis {}", axis);
-    x = ops::narrow(x, axis, front, left);
-    before[axis] += front;
-    after[axis] += back;
+    const int64_t size = SourceNode::size(x, axis), left = size - front - back;
+    if (left >= 0) {
+      x = ops::narrow(x, axis, front, left);
+      before[axis] += front;
+      after[axis] += back;
+      continue;
+    }
+    // A cut that reaches past the far edge goes on into the padding there.
+    before[axis] += size + std::exchange(after[axis], 0);
+    if (before[axis] < 0 || options.mode != PadMode::constant) refuse("the pads cut more than all of axis {}", axis);
+    x = ops::narrow(x, axis, 0, 0);
   }
   return pad(x, before, after, options);
 }
@@ -178,43 +184,6 @@ Arrays map_center_crop_pad(SourceNode& n) {
     after.data()[axes[i]] = added - added / 2;
   }
   return {padded_or_cut(n[0], before, after, {})};
-}
-
-/// Unlike `take_along_axis`, this takes indices that are smaller than `x` along the other axes.
-NDArray elements_at(const NDArray& x, const NDArray& indices, int axis) {
-  const Shape part = ops::with_size(SourceNode::shape(indices), axis, -1);
-  return take_along_axis(slice(x, Ints::filled(part.rank(), 0), part), indices, axis);
-}
-
-Arrays map_gather_elements(SourceNode& n) {
-  n.expected = {{n[1].shape(), n[0].dtype()}};
-  return {elements_at(n[0], n[1], n.attrs.small("axis", 0))};
-}
-
-Scatter scatter_reduction(SourceNode& n) {
-  constexpr Scatter ways[] = {Scatter::update, Scatter::add, Scatter::mul, Scatter::max, Scatter::min};
-  return ways[n.attrs.choice("reduction", {"none", "add", "mul", "max", "min"}, "none")];
-}
-
-Arrays map_scatter_elements(SourceNode& n) {
-  const int axis = n.attrs.small("axis", 0);
-  const Scatter how = scatter_reduction(n);
-  expect_input_shape(n);
-  const Shape& shape = SourceNode::shape(n[0]);
-  const NDArray positions = elements_at(apply<ops::Positions>(n[0]), n[1], axis);
-  return {reshape(scatter(flatten(n[0]), positions, n[2], how), shape)};
-}
-
-Arrays map_tensor_scatter(SourceNode& n) {
-  const int given = n.attrs.small("axis", -2);
-  const bool circular = n.attrs.choice("mode", {"linear", "circular"}, "linear") == 1;
-  expect_input_shape(n);
-  const Shape& shape = SourceNode::shape(n[1]);
-  const int axis = normalize_axis(given, shape.rank());
-  NDArray places = along(arange(shape[axis]), axis, shape.rank());
-  if (n.has(2)) places = places + along(n[2], 0, shape.rank());
-  if (circular) places = places % SourceNode::size(n[0], axis);
-  return {scatter_along_axis(n[0], broadcast_to(places, shape), n[1], axis)};
 }
 
 Arrays map_compress(SourceNode& n) {
@@ -292,9 +261,11 @@ Arrays map_depth_to_space(SourceNode& n) {
 
 Arrays map_space_to_depth(SourceNode& n) {
   const int64_t block = bounded("blocksize", n.attrs.integer("blocksize"), 1);
+  const bool depth_first = n.attrs.choice("mode", {"DCR", "CRD"}, "DCR") == 0;
   expect_input_rank(n);
   const Shape& x = shape_of_rank(n, 0, 4);
-  const NDArray y = permute(reshape(n[0], {x[0], x[1], x[2] / block, block, x[3] / block, block}), {0, 3, 5, 1, 2, 4});
+  const NDArray y = permute(reshape(n[0], {x[0], x[1], x[2] / block, block, x[3] / block, block}),
+                            depth_first ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4});
   return {reshape(y, {x[0], element_count({x[1], block, block}), x[2] / block, x[3] / block})};
 }
 
@@ -320,25 +291,18 @@ Family shape_mappings() {
       {"Expand", map_expand},
       {"EyeLike", map_eye_like},
       {"Flatten", map_flatten},
-      {"Gather", [](N& n) { return Arrays{take(n[0], n[1], n.attrs.small("axis", 0))}; }},
-      {"GatherElements", map_gather_elements},
-      {"GatherND", [](N& n) { return Arrays{gather_nd(n[0], n[1], n.attrs.small("batch_dims", 0))}; }},
       {"NonZero", [](N& n) { return Arrays{transpose(argwhere(n[0]))}; }},
       {"OneHot", map_one_hot},
       {"Pad", map_pad},
       {"Range", map_range},
       {"Reshape", map_reshape},
       {"ReverseSequence", map_reverse_sequence},
-      {"Scatter", map_scatter_elements},
-      {"ScatterElements", map_scatter_elements},
-      {"ScatterND", [](N& n) { return Arrays{scatter_nd(n[0], n[1], n[2], scatter_reduction(n))}; }},
       {"Shape", map_shape},
       {"Size", [](N& n) { return Arrays{is_concrete(n[0].shape()) ? full({}, n[0].size()) : prod(shape_of(n[0]))}; }},
       {"Slice", map_slice},
       {"SpaceToDepth", map_space_to_depth},
       {"Split", map_split},
       {"Squeeze", map_squeeze},
-      {"TensorScatter", map_tensor_scatter},
       {"Tile",
        [](N& n) {
          expect_input_rank(n);

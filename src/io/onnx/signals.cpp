@@ -16,7 +16,7 @@ namespace {
 NDArray signal_of(const NDArray& x) {
   const int64_t parts = SourceNode::size(x, -1);
   if (parts != 1 && parts != 2) refuse("the last axis of a signal has size 1 or 2, not {}", parts);
-  const NDArray wide = in_dtype(x, promote_types(x.dtype(), DType::float32));
+  const NDArray wide = widened_half(x);
   return parts == 1 ? wide(ellipsis, 0) : complex(wide(ellipsis, 0), wide(ellipsis, 1));
 }
 
@@ -54,6 +54,11 @@ Arrays cosine_window(SourceNode& n, double constant, double first, double second
   const int64_t size = bounded("the size", n.integer(0));
   const NDArray angle = arange(size) * (2 * std::numbers::pi) / (periodic ? size : size - 1);
   return {(constant - first * cos(angle) + second * cos(2 * angle)).astype(dtype)};
+}
+
+Arrays map_hamming_window(SourceNode& n) {
+  if (n.version < 29) return cosine_window(n, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(n, n.attrs.real("alpha", 0.54), n.attrs.real("beta", 0.46), 0);
 }
 
 Arrays map_mel_weight_matrix(SourceNode& n) {
@@ -170,7 +175,7 @@ Arrays map_dropout(SourceNode& n) {
   const double ratio = n.has(1) ? n.real(1) : listed;
   if (!(ratio >= 0 && ratio < 1)) refuse("the ratio is {}, and must be from 0 up to but without 1", ratio);
   const NDArray kept = uniform_draw(draw_state(n), SourceNode::shape(n[0])) >= ratio;
-  return {where(kept, n[0] / (1 - ratio), 0), in_dtype(kept, mask_dtype)};
+  return {in_dtype(where(kept, widened_half(n[0]) / (1 - ratio), 0), dtype), in_dtype(kept, mask_dtype)};
 }
 
 }  // namespace
@@ -187,7 +192,7 @@ Family signal_mappings() {
       {"BlackmanWindow", [](N& n) { return cosine_window(n, 0.42, 0.5, 0.08); }},
       {"DFT", map_dft},
       {"Dropout", map_dropout},
-      {"HammingWindow", [](N& n) { return cosine_window(n, 25.0 / 46, 21.0 / 46, 0); }},
+      {"HammingWindow", map_hamming_window},
       {"HannWindow", [](N& n) { return cosine_window(n, 0.5, 0.5, 0); }},
       {"MelWeightMatrix", map_mel_weight_matrix},
       {"Multinomial", map_multinomial},
@@ -195,7 +200,7 @@ Family signal_mappings() {
       {"RandomNormalLike", map_random},
       {"RandomUniform", map_random},
       {"RandomUniformLike", map_random},
-      {"STFT", map_stft},
+      {"STFT", rounded_once<map_stft>},
       {"TfIdfVectorizer", map_tf_idf},
   };
 }

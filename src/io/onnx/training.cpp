@@ -44,7 +44,8 @@ Arrays map_momentum(SourceNode& n) {
 }  // namespace
 
 const Family& training_mappings() {
-  static const auto& family = *new Family{{"Adagrad", map_adagrad}, {"Momentum", map_momentum}};
+  static const auto& family =
+      *new Family{{"Adagrad", rounded_once<map_adagrad, 2>}, {"Momentum", rounded_once<map_momentum, 2>}};
   return family;
 }
 

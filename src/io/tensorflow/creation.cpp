@@ -27,7 +27,8 @@ NDArray counted(const NDArray& start, const NDArray& limit, const NDArray& step)
   if (is_integer(start.dtype()))
     return arange(start.item<int64_t>(), limit.item<int64_t>(), step.item<int64_t>(), start.dtype());
   // The count is rounded in the inputs' own precision.
-  return start + arange(ceil(abs((limit - start) / step)).item<int64_t>()).astype(start.dtype()) * step;
+  const NDArray first = widened_half(start), counts = arange(ceil(abs((limit - first) / step)).item<int64_t>());
+  return in_dtype(first + counts.astype(first.dtype()) * step, start.dtype());
 }
 
 Arrays range_of(Node& node) {
@@ -129,7 +130,7 @@ constexpr Entry creation_entries[] = {
     {"BroadcastTo", [](Node& n) -> Arrays { return {spread(n[0], n, 1)}; }},
     {"Range", range_of},
     {"RaggedRange", ragged_range},
-    {"LinSpace", linear_space},
+    {"LinSpace", rounded_once<linear_space>},
     {"Tile", tiled},
     {"Pad", padded},
     {"PadV2", padded},

@@ -89,6 +89,23 @@ Arrays assertion(Node& node) {
   return {ops::provided(node[0], "an assertion of the model does not hold", scalar(true))};
 }
 
+Arrays inverse_root(Node& node) { return {1 / sqrt(node[0])}; }
+
+Arrays squared_difference(Node& node) {
+  const NDArray difference = node[0] - node[1];
+  return {ops::conjugated(difference) * difference};
+}
+
+Arrays quotient_or_zero(Node& node) {
+  return {where(logical_and(node[0] == 0, !isfinite(1 / node[1])), 0, node[0] / node[1])};
+}
+
+/// x F(y), which is 0 where x is.
+template <NDArray (*F)(Operand)> Arrays times_logarithm(Node& node) {
+  const NDArray logarithm = F(node[1]);
+  return {where(logical_and(node[0] == 0, !isfinite(logarithm)), 0, node[0] * logarithm)};
+}
+
 constexpr Entry elementwise_entries[] = {
     {"Abs", unary<abs>},
     {"Acos", unary<acos>},
@@ -108,8 +125,8 @@ constexpr Entry elementwise_entries[] = {
     {"Log", unary<log>},
     {"Log1p", unary<log1p>},
     {"Sqrt", unary<sqrt>},
-    {"Rsqrt", [](Node& n) -> Arrays { return {1 / sqrt(n[0])}; }},
-    {"Square", [](Node& n) -> Arrays { return {is_integer(n[0].dtype()) ? n[0] * n[0] : square(n[0])}; }},
+    {"Rsqrt", rounded_once<inverse_root>},
+    {"Square", unary<square>},
     {"Reciprocal", unary<reciprocal>},
     {"Inv", unary<reciprocal>},
     {"Neg", unary<negative>},
@@ -142,13 +159,13 @@ constexpr Entry elementwise_entries[] = {
 
     {"Add", binary<add>},
     {"AddV2", binary<add>},
-    {"AddN", add_all},
-    {"AccumulateNV2", add_all},
+    {"AddN", rounded_once<add_all>},
+    {"AccumulateNV2", rounded_once<add_all>},
     {"Sub", binary<subtract>},
     {"Mul", binary<multiply>},
     {"Div", truncated_quotient},
     {"RealDiv", truncated_quotient},
-    {"TruncateDiv", truncated_quotient},
+    {"TruncateDiv", rounded_once<truncated_quotient>},
     {"FloorDiv", binary<floor_divide>},
     {"FloorMod", binary<remainder>},
     {"Mod", truncated_remainder},
@@ -158,18 +175,12 @@ constexpr Entry elementwise_entries[] = {
     {"Maximum", binary<maximum>},
     {"Minimum", binary<minimum>},
     {"NextAfter", binary<nextafter>},
-    {"SquaredDifference",
-     [](Node& n) -> Arrays {
-       const NDArray difference = n[0] - n[1];
-       return {ops::conjugated(difference) * difference};
-     }},
+    {"SquaredDifference", rounded_once<squared_difference>},
     {"DivNoNan", [](Node& n) -> Arrays { return {where(n[1] == 0, 0, n[0] / n[1])}; }},
     {"MulNoNan", [](Node& n) -> Arrays { return {where(logical_and(n[1] == 0, !isfinite(n[0])), 0, n[0] * n[1])}; }},
-    {"Xdivy", [](Node& n) -> Arrays { return {where(logical_and(n[0] == 0, !isfinite(1 / n[1])), 0, n[0] / n[1])}; }},
-    {"Xlogy",
-     [](Node& n) -> Arrays { return {where(logical_and(n[0] == 0, !isfinite(log(n[1]))), 0, n[0] * log(n[1]))}; }},
-    {"Xlog1py",
-     [](Node& n) -> Arrays { return {where(logical_and(n[0] == 0, !isfinite(log1p(n[1]))), 0, n[0] * log1p(n[1]))}; }},
+    {"Xdivy", quotient_or_zero},
+    {"Xlogy", rounded_once<times_logarithm<log>>},
+    {"Xlog1py", rounded_once<times_logarithm<log1p>>},
     {"ClipByValue", [](Node& n) -> Arrays { return {maximum(minimum(n[0], n[2]), n[1])}; }},
 
     {"Equal", equality<true>},
@@ -178,7 +189,8 @@ constexpr Entry elementwise_entries[] = {
     {"LessEqual", compare<less_equal>},
     {"Greater", compare<greater>},
     {"GreaterEqual", compare<greater_equal>},
-    {"ApproximateEqual", [](Node& n) -> Arrays { return {abs(n[0] - n[1]) < n.attrs.real("tolerance", 1e-5)}; }},
+    {"ApproximateEqual",
+     [](Node& n) -> Arrays { return {abs(widened_half(n[0]) - n[1]) < n.attrs.real("tolerance", 1e-5)}; }},
     {"IsFinite", test<isfinite>},
     {"IsInf", test<isinf>},
     {"IsNan", test<isnan>},

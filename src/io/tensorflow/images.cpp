@@ -136,6 +136,8 @@ Channels to_rgb(const Channels& hsv) {
   return rgb;
 }
 
+template <Channels (*F)(const Channels&)> Arrays converted(Node& node) { return image_of(F(channels_of(node))); }
+
 /// The least and the largest channel keep their values, also where those are negative.
 Arrays adjust_hue(Node& node) {
   const Channels rgb = channels_of(node), hsv = to_hsv(rgb);
@@ -235,7 +237,8 @@ Arrays suppress(Node& node) {
   }
   const auto padded = [&](const NDArray& x) { return pads ? concat({x, zeros({how.most - x.size()}, x.dtype())}) : x; };
   Arrays results{padded(ops::index_array(boxes).astype(DType::int32))};
-  if (has_scores) results.push_back(padded(pick(node[1], ops::index_array(boxes)) * array(factors, node[1].dtype())));
+  if (has_scores)
+    results.push_back(padded(in_dtype(pick(node[1], ops::index_array(boxes)) * array(factors), node[1].dtype())));
   results.push_back(scalar(std::ssize(boxes), DType::int32));
   return results;
 }
@@ -246,11 +249,11 @@ constexpr Entry image_entries[] = {
     {"ResizeBicubic", resized<Interpolation::cubic>},
     {"ResizeArea", resized_by_area},
     {"CropAndResize", crop_and_resize},
-    {"RGBToHSV", [](Node& n) { return image_of(to_hsv(channels_of(n))); }},
-    {"HSVToRGB", [](Node& n) { return image_of(to_rgb(channels_of(n))); }},
-    {"AdjustHue", adjust_hue},
-    {"AdjustSaturation", adjust_saturation},
-    {"AdjustContrastv2", adjust_contrast},
+    {"RGBToHSV", rounded_once<converted<to_hsv>>},
+    {"HSVToRGB", rounded_once<converted<to_rgb>>},
+    {"AdjustHue", rounded_once<adjust_hue>},
+    {"AdjustSaturation", rounded_once<adjust_saturation>},
+    {"AdjustContrastv2", rounded_once<adjust_contrast>},
     {"NonMaxSuppression", suppress},
     {"NonMaxSuppressionV2", suppress},
     {"NonMaxSuppressionV3", suppress},

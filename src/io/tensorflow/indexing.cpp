@@ -130,9 +130,10 @@ Arrays reverse_sequences(Node& node) {
   const int64_t steps = Node::size(x, time);
   if (normalize_axis(time, x.rank()) == normalize_axis(batch, x.rank()))
     refuse("seq_dim and batch_dim are the same axis");
-  const NDArray lengths =
+  const NDArray given =
       reshape(in_dtype(node[1], DType::int64), ops::along_axis(x.rank(), batch, Node::size(x, batch)));
-  if (any((lengths < 0) | (lengths > steps)).item<bool>()) refuse("a length is out of range for {} steps", steps);
+  const NDArray lengths = ops::provided((given >= 0) & (given <= steps),
+                                        fmt::format("a length is out of range for {} steps", steps), given);
   const NDArray step = reshape(arange(steps), ops::along_axis(x.rank(), time, steps));
   return {take_along_axis(x, where(step < lengths, lengths - 1 - step, step), time)};
 }
@@ -248,7 +249,7 @@ constexpr Entry indexing_entries[] = {
     {"SparseTensorDenseAdd", sparse_plus_dense},
     {"SparseToDense", sparse_to_dense},
     {"SegmentSum", sorted_segments<segment_sum>},
-    {"SegmentMean", sorted_segments<segment_mean>},
+    {"SegmentMean", rounded_once<sorted_segments<segment_mean>>},
     {"SegmentProd", sorted_segments<segment_prod>},
     {"SegmentMin", sorted_segments<segment_min>},
     {"SegmentMax", sorted_segments<segment_max>},

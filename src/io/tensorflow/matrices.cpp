@@ -167,7 +167,7 @@ constexpr Entry matrix_entries[] = {
     {"BatchMatMul", batch_product},
     {"BatchMatMulV2", batch_product},
     {"BatchMatMulV3", batch_product},
-    {"Einsum", einstein_sum},
+    {"Einsum", rounded_once<einstein_sum>},
     {"Cross", [](Node& n) -> Arrays { return {cross(n[0], n[1])}; }},
     {"Diag", tensor_from_diagonal},
     {"DiagPart", diagonal_of_tensor},

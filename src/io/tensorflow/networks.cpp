@@ -44,7 +44,7 @@ Arrays fused_batch_norm(Node& node) {
 
 Arrays cross_entropy(Node& node) {
   const NDArray logs = log_softmax(node[0]);
-  return {-sum(node[1] * logs, -1), exp(logs) - node[1]};
+  return {-sum(ops::times(node[1], logs), -1), exp(logs) - node[1]};
 }
 
 Arrays sparse_cross_entropy(Node& node) {
@@ -52,8 +52,9 @@ Arrays sparse_cross_entropy(Node& node) {
   wait_for_run(node, {{labels.shape(), logits.dtype()}, logits});
   require_rank(logits, 2, 2);
   ops::agreed_shape("the batch", {logits.shape()[0]}, "the labels", labels.shape());
-  if (any((labels < 0) | (labels >= logits.shape()[1])).item<bool>()) refuse("a label is out of range");
-  const NDArray logs = log_softmax(logits), chosen = expand_dims(labels, 1) == arange(logits.shape()[1]);
+  const NDArray classes =
+      ops::provided((labels >= 0) & (labels < logits.shape()[1]), "a label is out of range", labels);
+  const NDArray logs = log_softmax(logits), chosen = expand_dims(classes, 1) == arange(logits.shape()[1]);
   return {-sum(where(chosen, logs, 0), 1), exp(logs) - chosen.astype(logs.dtype())};
 }
 
@@ -155,19 +156,19 @@ Arrays gru_cell(Node& node) {
 constexpr Entry network_entries[] = {
     {"BiasAdd", bias_add},
     {"BiasAddV1", bias_add},
-    {"FusedBatchNorm", fused_batch_norm},
+    {"FusedBatchNorm", rounded_once<fused_batch_norm>},
     {"FusedBatchNormV2", fused_batch_norm},
     {"FusedBatchNormV3", fused_batch_norm},
     {"Softmax", [](Node& n) -> Arrays { return {softmax(n[0])}; }},
     {"LogSoftmax", [](Node& n) -> Arrays { return {log_softmax(n[0])}; }},
-    {"SoftmaxCrossEntropyWithLogits", cross_entropy},
-    {"SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy},
+    {"SoftmaxCrossEntropyWithLogits", rounded_once<cross_entropy>},
+    {"SparseSoftmaxCrossEntropyWithLogits", rounded_once<sparse_cross_entropy>},
     {"FakeQuantWithMinMaxArgs", fake_quantized},
     {"FakeQuantWithMinMaxVars", fake_quantized},
     {"FakeQuantWithMinMaxVarsPerChannel", fake_quantized},
-    {"LSTMBlockCell", lstm_cell},
-    {"BlockLSTM", block_lstm},
-    {"GRUBlockCell", gru_cell},
+    {"LSTMBlockCell", rounded_once<lstm_cell>},
+    {"BlockLSTM", rounded_once<block_lstm, 1>},
+    {"GRUBlockCell", rounded_once<gru_cell>},
 };
 
 }  // namespace

@@ -59,22 +59,51 @@ void find_needed(Outline& outline, GraphDef& file, const ModelBuilder& builder) 
   }
 }
 
-/// A fused batch normalisation says which inputs are running statistics. Written out, only their names do.
-void find_statistics(Outline& outline) {
-  for (std::size_t i = 0; i < outline.notes.size(); ++i) {
-    const NodeDef& node = outline.body.nodes[i];
-    if (!outline.notes[i].attributes) continue;
-    for (const std::string_view word : {"moving_mean", "moving_var", "running_mean", "running_var"})
-      outline.notes[i].is_statistic |= node.op == "Const" && node.name.find(word) != std::string_view::npos;
-    for (std::size_t input = 3; node.op.starts_with("FusedBatchNorm") && input < node.inputs.size(); ++input) {
-      for (int at = node.inputs[input].node; !std::exchange(outline.notes[at].is_statistic, true);) {
-        const NodeDef& link = outline.body.nodes[at];
-        if (is_one_of(link.op, {"Identity", "Enter", "Switch", "Cast"}) && !link.inputs.empty())
-          at = link.inputs[0].node;
+/// Finds the inputs of batch normalisations that are running statistics.
+class StatisticFinder {
+ public:
+  explicit StatisticFinder(Outline& outline) : nodes_(outline.body.nodes), notes_(outline.notes) {}
+
+  void find() {
+    for (int i = 0; i < std::ssize(nodes_); ++i) {
+      const NodeDef& node = nodes_[i];
+      if (!notes_[i].attributes) continue;
+      for (std::size_t input = 3; node.op.starts_with("FusedBatchNorm") && input < node.inputs.size(); ++input)
+        mark(node.inputs[input].node);
+      if (node.op == "Sub") find_in_shift(operand(i, {"Sub"}, 1));
+    }
+  }
+
+ private:
+  /// Written out, the normalisation adds `offset - mean * factor`, with the factor `rsqrt(variance + epsilon)`, perhaps
+  /// times a scale.
+  void find_in_shift(int product) {
+    for (const int side : {0, 1}) {
+      const int factor = operand(product, {"Mul"}, side);
+      for (const int root : {factor, operand(factor, {"Mul"}, 0), operand(factor, {"Mul"}, 1)}) {
+        const int variance = operand(operand(root, {"Rsqrt"}, 0), {"Add", "AddV2"}, 0);
+        if (variance < 0) continue;
+        mark(variance);
+        mark(operand(product, {"Mul"}, 1 - side));
       }
     }
   }
-}
+
+  /// The node that gives an input of a node with one of these ops; otherwise -1.
+  int operand(int node, std::initializer_list<std::string_view> ops, int input) const {
+    const bool has_it = node >= 0 && is_one_of(nodes_[node].op, ops) && input < std::ssize(nodes_[node].inputs);
+    return has_it ? nodes_[node].inputs[input].node : -1;
+  }
+
+  /// Marks a node, and those whose value it only passes on.
+  void mark(int node) {
+    while (node >= 0 && !std::exchange(notes_[node].is_statistic, true))
+      node = operand(node, {"Identity", "Enter", "Switch", "Cast", "Reshape", "ExpandDims", "Squeeze"}, 0);
+  }
+
+  const std::vector<NodeDef>& nodes_;
+  std::vector<NodeNotes>& notes_;
+};
 
 void find_frames(Outline& outline) {
   const std::vector<NodeDef>& nodes = outline.body.nodes;
@@ -145,7 +174,7 @@ std::vector<int> loop_depths(const Body& body, const std::vector<std::vector<int
 Outline::Outline(Body whole, GraphDef& file, const ModelBuilder& builder)
     : body(std::move(whole)), notes(body.nodes.size()) {
   find_needed(*this, file, builder);
-  find_statistics(*this);
+  StatisticFinder(*this).find();
   find_frames(*this);
 }
 

@@ -3,6 +3,7 @@
 #include <limits>
 #include <set>
 
+#include "io/import/means.hpp"
 #include "io/tensorflow/mappings.hpp"
 #include "ndtape/ops/accumulations.hpp"
 #include "ndtape/ops/scatter.hpp"
@@ -23,14 +24,6 @@ template <bool Largest> NDArray extreme(const NDArray& x, const Axes& axes, cons
   return Largest ? max(x, axes, options) : min(x, axes, options);
 }
 
-NDArray average(const NDArray& x, const Axes& axes, const ReduceOptions& options) {
-  if (!is_integer(x.dtype())) return mean(x, axes, options);
-  Shape reduced;
-  for (const int64_t axis : axes.list()) reduced.push_back(Node::size(x, axis));
-  const NDArray total = sum(x, axes, options);
-  return sign(total) * floor_divide(abs(total), element_count(reduced));
-}
-
 template <Reduce F> Arrays reduction(Node& node) {
   const bool keeps = node.attrs.flag("keep_dims", false);
   const NDArray& x = node[0];
@@ -46,6 +39,8 @@ template <Reduce F> Arrays reduction(Node& node) {
   expect(node, {{shape, x.dtype()}});
   return {in_dtype(F(x, axes, {keeps}), x.dtype())};
 }
+
+Arrays half_sum_of_squares(Node& node) { return {sum(node[0] / 2 * node[0])}; }
 
 template <Reduce F> Arrays position(Node& node) {
   const DType dtype = index_type(node, "output_type", DType::int64);
@@ -105,13 +100,13 @@ template <bool Right> Arrays bound(Node& node) {
 constexpr Entry reduction_entries[] = {
     {"Sum", reduction<sum>},
     {"Prod", reduction<prod>},
-    {"Mean", reduction<average>},
+    {"Mean", reduction<truncated_mean>},
     {"Max", reduction<extreme<true>>},
     {"Min", reduction<extreme<false>>},
     {"All", reduction<all>},
     {"Any", reduction<any>},
     {"EuclideanNorm", reduction<norm2>},
-    {"L2Loss", [](Node& n) -> Arrays { return {sum(square(n[0])) / 2}; }},
+    {"L2Loss", rounded_once<half_sum_of_squares>},
     {"ArgMax", position<argmax>},
     {"ArgMin", position<argmin>},
     {"Cumsum", scan<cumsum>},

@@ -70,6 +70,15 @@ int64_t group_count(int64_t channels, int64_t each) {
   return channels / each;
 }
 
+/// The library convolves floats. TensorFlow also takes int32, whose halves have products that a float64 holds exactly.
+NDArray convolved(const NDArray& x, const NDArray& filter, FunctionRef<NDArray(const NDArray&, const NDArray&)> conv) {
+  if (!is_integer(x.dtype())) return conv(x, filter);
+  if (x.dtype() != DType::int32 || filter.dtype() != DType::int32) unsupported("the dtype {}", x.dtype());
+  const auto part = [&](const NDArray& a, const NDArray& b) { return conv(a, b).astype(DType::int64); };
+  const NDArray low = x & 0xffff, filter_low = filter & 0xffff;
+  return (part(low, filter_low) + ((part(x >> 16, filter_low) + part(low, filter >> 16)) << 16)).astype(DType::int32);
+}
+
 template <int Axes> Arrays convolution(Node& node) {
   const Sliding sliding(node, Axes);
   ConvOptions options{sliding.steps("strides"), sliding.padding, sliding.dilations(), 1, sliding.channels_last};
@@ -77,7 +86,8 @@ template <int Axes> Arrays convolution(Node& node) {
   expect(node, {sliding.result(last_size(filter), x.dtype())});
   require_rank(x, Axes + 2, Axes + 2);
   options.groups = group_count(Node::size(x, sliding.channel_axis()), Node::size(filter, Axes));
-  return {ops::conv(x, outputs_first(filter, Axes), {}, options)};
+  return {convolved(x, outputs_first(filter, Axes),
+                    [&](const NDArray& a, const NDArray& b) { return ops::conv(a, b, {}, options); })};
 }
 
 Arrays depthwise_convolution(Node& node) {
@@ -114,9 +124,10 @@ template <int Axes> Arrays transposed_convolution(Node& node) {
     added.push_back(std::max<int64_t>(-excess, 0));
   }
   const int64_t groups = is_whole ? group_count(wanted[sliding.channel_axis()], Node::size(filter, Axes)) : 1;
-  return {
-      ops::conv_transpose(x, outputs_first(filter, Axes), {},
-                          {strides, Padding::sides(before, after), dilations, groups, sliding.channels_last, added})};
+  const ConvTransposeOptions options{strides, Padding::sides(before, after), dilations,
+                                     groups,  sliding.channels_last,         added};
+  return {convolved(x, outputs_first(filter, Axes),
+                    [&](const NDArray& a, const NDArray& b) { return ops::conv_transpose(a, b, {}, options); })};
 }
 
 PoolOptions pool_options(Node& node, const Sliding& sliding) {
@@ -222,7 +233,7 @@ constexpr Entry window_entries[] = {
     {"MaxPoolWithArgmax", pooling_with_positions},
     {"ExtractImagePatches", patches},
     {"Dilation2D", dilation},
-    {"LRN", local_response},
+    {"LRN", rounded_once<local_response>},
 };
 
 }  // namespace
