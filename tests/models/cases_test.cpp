@@ -1,5 +1,5 @@
 // Other people's models against their stored answers. NDTAPE_MODEL_CASES names a folder that holds the sets
-// pytorch_models, onnx_models and tensorflow_graphs, and NDTAPE_ONNX_SUITE the data of ONNX's own tests.
+// that are listed below, and NDTAPE_ONNX_SUITE the data of ONNX's own tests.
 
 #include <cstdlib>
 #include <filesystem>
@@ -36,29 +36,27 @@ std::vector<std::string> names_in(const NamedArrays& arrays) {
   return names;
 }
 
-/// Runs `check` on each folder that holds `marker`. It may refuse a case, or give false for one that does not count.
-void expect_passes(const fs::path& set, const std::string& marker, double share, bool (*check)(const fs::path&)) {
+/// Runs `check` on each folder that holds `marker`. It gives false for a case that does not count. Each case that is
+/// listed must be refused, and no other may be.
+void expect_passes(const fs::path& set, const std::string& marker, bool (*check)(const fs::path&),
+                   const std::set<std::string>& refused = {}) {
   std::set<fs::path> folders;
   for (const auto& entry : fs::recursive_directory_iterator(set, fs::directory_options::follow_directory_symlink)) {
     if (entry.path().filename() == marker) folders.insert(entry.path().parent_path());
   }
   int passed = 0;
-  std::string refusals;
-  std::size_t refused = 0;
   for (const fs::path& folder : folders) {
     SCOPED_TRACE(folder.string());
+    const bool is_listed = refused.contains(folder.filename().string());
     try {
       passed += check(folder) ? 1 : 0;
+      EXPECT_FALSE(is_listed) << "it is listed as refused, and is not";
     } catch (const Error& error) {
-      refusals += fmt::format("{}: {}\n", folder.filename().string(), error.what());
-      ++refused;
-      EXPECT_THAT(folder.filename().string(), ::testing::Not(::testing::ContainsRegex("^(seed|model)__")))
-          << error.what();
+      EXPECT_TRUE(is_listed) << error.what();
     }
   }
-  fmt::print("{} pass and {} are refused\n", passed, refused);
+  fmt::print("{} pass\n", passed);
   EXPECT_GT(passed, 0);
-  EXPECT_GE(passed, share * static_cast<double>(passed + refused)) << refusals;
 }
 
 bool check_described_case(const fs::path& folder) {
@@ -72,7 +70,9 @@ bool check_described_case(const fs::path& folder) {
   const NamedArrays feeds = arrays("inputs"), expected = arrays("outputs");
   const fs::path model = folder / description.at("model").get<std::string>();
   const ImportOptions options{names_in(expected)};
-  const Graph graph = model.extension() == ".onnx" ? import_onnx(model, options) : import_tensorflow(model, options);
+  const Graph graph = model.extension() == ".onnx" ? import_onnx(model, options)
+                      : model.extension() == ".pb" ? import_tensorflow(model, options)
+                                                   : Graph::load(model);
   // The second run is traced, and the third is a plan.
   for (int run = 0; run < 3; ++run) expect_answers(graph.run(options.outputs, feeds), expected);
   if (description.contains("gradients")) {
@@ -97,7 +97,10 @@ bool check_onnx_case(const fs::path& folder) {
   static const std::regex left_out(
       ".*(bernoulli|training_dropout(_default)?(_mask)?$|STRING|BFLOAT16|strnorm|optional|identity_(opt|seq)|"
       "if_(opt|seq)|_seq(_none)?$|sequence_(insert|map)).*");
-  if (std::regex_match(folder.filename().string(), left_out)) return false;
+  // Later releases of ONNX corrected the answers to these.
+  static const std::regex outdated("test_resize_downsample_scales_(linear|cubic)_align_corners");
+  const std::string name = folder.filename().string();
+  if (std::regex_match(name, left_out) || std::regex_match(name, outdated)) return false;
   const Graph graph = import_onnx(folder / "model.onnx");
   const auto stored = [&](const char* kind, const std::vector<Variable>& variables) {
     NamedArrays arrays;
@@ -118,17 +121,21 @@ class ModelCases : public ::testing::TestWithParam<const char*> {};
 TEST_P(ModelCases, GiveTheirStoredAnswers) {
   const char* sets = std::getenv("NDTAPE_MODEL_CASES");
   if (sets == nullptr) GTEST_SKIP() << "NDTAPE_MODEL_CASES does not name a folder of model cases";
-  const std::string set = GetParam();
-  expect_passes(fs::path(sets) / set, "case.json", set == "tensorflow_graphs" ? 0.95 : 1, check_described_case);
+  expect_passes(fs::path(sets) / GetParam(), "case.json", check_described_case);
 }
 
-INSTANTIATE_TEST_SUITE_P(Sets, ModelCases, ::testing::Values("pytorch_models", "onnx_models", "tensorflow_graphs"),
+INSTANTIATE_TEST_SUITE_P(Sets, ModelCases,
+                         ::testing::Values("pytorch_models", "onnx_models", "tensorflow_graphs", "onnx_edges",
+                                           "stored_version_1"),
                          [](const auto& which) { return std::string(which.param); });
 
 TEST(OnnxSuite, GivesItsStoredAnswers) {
   const char* suite = std::getenv("NDTAPE_ONNX_SUITE");
   if (suite == nullptr) GTEST_SKIP() << "NDTAPE_ONNX_SUITE does not name the data of ONNX's tests";
-  expect_passes(suite, "test_data_set_0", 0.95, check_onnx_case);
+  // Of ONNX 1.12, which Debian 12 has.
+  expect_passes(suite, "test_data_set_0", check_onnx_case,
+                {"test_adam", "test_adam_multiple", "test_gradient_of_add", "test_gradient_of_add_and_mul",
+                 "test_maxunpool_export_with_output_shape"});
 }
 
 }  // namespace

@@ -47,6 +47,53 @@ TEST(OnnxImport, TrainsWeightsButNotStatisticsScalarsOrSettings) {
   EXPECT_FALSE(graph.contains("unused"));
 }
 
+TEST(OnnxImport, KeepsStatisticsFrozenThatShareAnArrayWithAWeight) {
+  Graph graph = imported(
+      model(input("x", {-1, 1}) + floats("scale", {1}, {1}) + floats("bias", {1}, {0}) +
+            node("Identity", {"bias"}, {"mean"}) +
+            node("BatchNormalization", {"x", "scale", "bias", "mean", "scale"}, {"y"}, float_attribute("epsilon", 0)) +
+            output("y")));
+  const NDArray x = singles({5}, {1, 1});
+  EXPECT_THAT(graph.gradients("y", {{"x", x}}),
+              ::testing::ElementsAre(::testing::Pair("bias", Are({1})), ::testing::Pair("scale", Are({5})),
+                                     ::testing::Pair("x", Are({1}))));
+  graph.set("scale", singles({4}));
+  graph.set("bias", singles({1}));
+  EXPECT_THAT(y_of(graph, x), Are({21}));
+  graph.set("mean", singles({2}));
+  EXPECT_THAT(y_of(graph, x), Are({13}));
+}
+
+TEST(OnnxImport, KnowsTheStatisticsOfAWrittenOutNormalisationByName) {
+  const Graph graph =
+      imported(model(from_x_to_y(floats("bn.running_mean", {1}, {1}) + node("Sub", {"x", "bn.running_mean"}, {"y"}))));
+  EXPECT_THAT(graph.parameters(), ::testing::IsEmpty());
+}
+
+TEST(OnnxImport, WidensNarrowWeightsForTheOpsThatGiveTheirValues) {
+  const auto with_weight = [](int code, const Text& data, const Text& reader) {
+    return model(from_x_to_y(initializer("w", {3}, static_cast<Type>(code), data) + floats("two", {}, {2}) + reader));
+  };
+  const auto doubled = [&](int code, const Text& data) {
+    return y_of(imported(with_weight(code, data, node("DequantizeLinear", {"w", "two"}, {"y"}))), singles({0}));
+  };
+  EXPECT_THAT(doubled(17, field(9, "\x38\xfe\x01")), Are({2, -896, 0x1p-8}));
+  EXPECT_THAT(doubled(21, field(9, "\xf1\x08")), Are({2, 30, 16}));
+  EXPECT_THAT(doubled(22, numbers(5, {0xf1, 0x08})), Are({2, -2, -16}));
+  EXPECT_THAT(doubled(23, field(9, "\xf1\x05")), Are({1, -12, 6}));
+  EXPECT_THAT(doubled(26, numbers(5, {0b11'10'01})), Are({2, -4, -2}));
+  EXPECT_THAT(refusal(with_weight(22, field(9, "ab"), node("QuantizeLinear", {"x", "two", "w"}, {"y"}))),
+              HasSubstr("\"QuantizeLinear\" with 8-bit floats or numbers of fewer bits"));
+  EXPECT_THAT(refusal(with_weight(22, field(9, "abc"), node("DequantizeLinear", {"w", "two"}, {"y"}))),
+              HasSubstr("of 3 bytes"));
+}
+
+TEST(OnnxImport, TakesAnyByteButZeroAsTrue) {
+  const Graph graph = imported(model(from_x_to_y(initializer("mask", {3}, bool_type, field(9, Text("\xff\0\2", 3))) +
+                                                 node("Cast", {"mask"}, {"y"}, int_attribute("to", float_type)))));
+  EXPECT_THAT(y_of(graph, singles({0})), Are({1, 0, 1}));
+}
+
 TEST(OnnxImport, ListsEverythingUnsupportedInOneError) {
   const Text bytes = model(from_x_to_y(
       node("Frob", {"x"}, {"a"}) + node("Frob", {"a"}, {"b"}) + node("Relu", {"b"}, {"c"}, int_attribute("odd", 1)) +
@@ -122,8 +169,24 @@ TEST_F(OnnxExternalData, MustLieInTheModelsFolder) {
   EXPECT_THAT(refusal(with_data_in("weights.bin")), HasSubstr("import the model by its path"));
 }
 
+TEST_F(OnnxExternalData, MayLieBesideTheFileThatTheModelLinksTo) {
+  namespace fs = std::filesystem;
+  fs::create_directory(folder / "snapshot");
+  const auto linked = [&](const Text& location) {
+    fs::remove(folder / "snapshot/model.onnx");
+    fs::create_symlink(folder.write("model/blob", with_data_in(location)), folder / "snapshot/model.onnx");
+    return import_onnx(folder / "snapshot/model.onnx").get("w");
+  };
+  fs::create_symlink("../model/weights.bin", folder / "snapshot/data");
+  fs::create_symlink("../outside.bin", folder / "snapshot/stray");
+  EXPECT_THAT(linked("data"), Are({1, 2}));
+  EXPECT_THAT(linked("weights.bin"), Are({1, 2}));
+  EXPECT_THAT(error_of([&] { linked("stray"); }), HasSubstr("outside the model's folder"));
+}
+
 TEST_F(OnnxExternalData, MustBeThere) {
-  EXPECT_THAT(error("missing.bin"), AllOf(HasSubstr("model.onnx"), HasSubstr("cannot open \"missing.bin\"")));
+  EXPECT_THAT(error("missing.bin"),
+              AllOf(HasSubstr("model.onnx"), HasSubstr("\"missing.bin\", which cannot be opened")));
   EXPECT_THAT(error("."), HasSubstr("no regular file"));
   EXPECT_THAT(error("weights.bin", entry("offset", "8")), HasSubstr("has 12 bytes"));
   EXPECT_THAT(error("weights.bin", entry("offset", "-1")), HasSubstr("no number of bytes"));

@@ -38,8 +38,8 @@ inline std::string real_number(unsigned tag, float value) {
 }
 
 inline int code_of(DType dtype) {
-  return std::map<DType, int>{
-      {DType::float32, 1}, {DType::float64, 2}, {DType::int32, 3}, {DType::int64, 9}, {DType::boolean, 10}}
+  return std::map<DType, int>{{DType::float32, 1},  {DType::float64, 2},   {DType::int32, 3},   {DType::int64, 9},
+                              {DType::boolean, 10}, {DType::bfloat16, 14}, {DType::float16, 19}}
       .at(dtype);
 }
 

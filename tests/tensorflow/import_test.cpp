@@ -88,6 +88,18 @@ TEST(TensorFlow, KeepsRunningStatisticsFrozen) {
   EXPECT_THAT(result(graph, "y", {{"x", full({1, 1, 1, 1}, 6.0)}}), AreNear({6.5}));
 }
 
+TEST(TensorFlow, KeepsTheStatisticsOfAWrittenOutNormalisationFrozen) {
+  GraphWriter model;
+  model.input("x", {1}).constant("scale", array({3.0})).constant("offset", array({1.0})).constant("e", scalar(1.0));
+  model.constant("m", array({2.0})).constant("v", array({3.0})).node("v/read", "Identity", {"v"});
+  model.node("sum", "AddV2", {"v/read", "e"}).node("root", "Rsqrt", {"sum"}).node("factor", "Mul", {"root", "scale"});
+  model.node("moved", "Mul", {"m", "factor"}).node("shift", "Sub", {"offset", "moved"});
+  model.node("scaled", "Mul", {"x", "factor"}).node("y", "AddV2", {"scaled", "shift"});
+  using ::testing::Pair;
+  EXPECT_THAT(imported(model).gradients("y", {{"x", array({6.0})}}),
+              ElementsAre(Pair("offset", Are({1})), Pair("scale", Are({2})), Pair("x", Are({1.5}))));
+}
+
 TEST(TensorFlow, NamesLaterOutputs) {
   GraphWriter model;
   model.input("x", {4}).constant("axis", scalar(0)).node("halves", "Split", {"axis", "x"}, {{"num_split", integer(2)}});

@@ -26,7 +26,16 @@ std::vector<Sample> samples() {
   };
   const auto as_row = [](const NDArray& x) { return reshape(x, {1, 1, -1, 1}); };
   const double pi = std::numbers::pi;
+  const auto halves = [](const std::vector<double>& x) { return array(x, {std::ssize(x)}, DType::float16); };
   return {
+      {"AddN", {halves({6e4}), halves({6e4}), halves({-6e4})}, halves({6e4})},
+      {"L2Loss", {halves({256, 128})}, scalar(40960.0, DType::float16)},
+      {"LRN", {reshape(halves({384, 512}), {1, 1, 1, 2})}, reshape(halves({0.6, 0.8}), {1, 1, 1, 2})},
+      {"SquaredDifference", {halves({1}), halves({-0x1p-11})}, halves({1 + 0x1p-10})},
+      {"SoftmaxCrossEntropyWithLogits", {array({{0.0, -HUGE_VAL}}), array({{1.0, 0.0}})}, array({0.0})},
+      {"Mean", {array({INT64_MAX, INT64_MAX - 2}), scalar(0)}, scalar(INT64_MAX - 1)},
+      {"SegmentMean", {array({INT64_MAX, INT64_MAX - 3}), array({1, 1})}, array({std::int64_t{0}, INT64_MAX - 2})},
+      {"Conv2D", {full({1, 1, 1, 1}, INT32_MAX), full({1, 1, 1, 1}, -INT32_MAX)}, full({1, 1, 1, 1}, -1), same},
       {"Div", {array({7, -7}), scalar(2)}, array({3, -3})},
       {"TruncateMod", {array({7.5, -7.5}), scalar(-2.0)}, array({1.5, -1.5})},
       {"Mean", {array({-3, -4}), scalar(0)}, scalar(-3)},
@@ -97,7 +106,9 @@ TEST(TensorFlowMappings, GiveWhatTheirDefinitionsSay) {
       const NDArray found = result(imported(model, {.outputs = {sample.output}}), sample.output, feeds);
       ASSERT_EQ(found.dtype(), sample.expected.dtype());
       ASSERT_EQ(found.shape(), sample.expected.shape());
-      EXPECT_TRUE(allclose(found, sample.expected, {.rtol = 1e-12, .atol = 1e-14})) << found;
+      EXPECT_TRUE(is_integer(found.dtype()) ? array_equal(found, sample.expected)
+                                            : allclose(found, sample.expected, {.rtol = 1e-12, .atol = 1e-14}))
+          << found;
     }
   }
 }

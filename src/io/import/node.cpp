@@ -218,13 +218,24 @@ Arrays map_or_defer(ModelBuilder& builder, std::string_view deferred, Mapping ma
   const std::lock_guard lock(data.mutex);
   const auto first_new = static_cast<NodeId>(data.nodes.size());
   const Arrays given = node.inputs;
+  bool is_too_large = false;
   try {
     const MemoryBudget::Scope limited(builder.folding_budget);
     return mapping(node);
-  } catch (const NotYet&) {                  // NOLINT(bugprone-empty-catch): both leave the work to the runs
-  } catch (const MemoryBudget::Exceeded&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const NotYet&) {  // NOLINT(bugprone-empty-catch): it leaves the work to the runs
+  } catch (const MemoryBudget::Exceeded&) {
+    is_too_large = true;
   }
   for (NodeId id = first_new; id < std::ssize(data.nodes); ++id) data.discard(id);
+  const auto is_known_half = [](const NDArray& x) { return is_known(x) && is_half(x.dtype()); };
+  if (is_too_large && std::ranges::any_of(given, is_known_half)) {
+    // Widening these may have stopped the mapping before it read anything. As variables, they are widened by the runs.
+    node.inputs = given;
+    for (NDArray& x : node.inputs) {
+      if (is_known_half(x)) x = builder.deferred(x);
+    }
+    return map_or_defer(builder, deferred, mapping, node);
+  }
   Attrs attrs{{"op", std::string(node.op_type)}, {"version", node.version}};
   Arrays present;
   Ints absent;

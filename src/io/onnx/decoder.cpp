@@ -4,10 +4,12 @@
 #include <charconv>
 #include <fstream>
 
+#include "io/companion_files.hpp"
 #include "io/elements.hpp"
 #include "io/files.hpp"
 #include "io/import/protobuf.hpp"
 #include "io/names.hpp"
+#include "io/onnx/narrow_types.hpp"
 
 namespace ndtape::detail::importing::onnx {
 namespace {
@@ -31,7 +33,20 @@ template <class T> std::string_view as_bytes(const std::vector<T>& numbers) {
 
 }  // namespace
 
+bool Decoder::is_narrow(std::string_view message) {
+  std::int64_t code = 0;
+  for_each_field(message, [&](const Field& field) {
+    if (field.tag() == 2) code = field.integer();
+  });
+  return narrow_bits(code) > 0;
+}
+
 NDArray Decoder::tensor(std::string_view message) {
+  if (is_narrow(message)) unsupported("{}", narrow_type_words);
+  return widened_tensor(message);
+}
+
+NDArray Decoder::widened_tensor(std::string_view message) {
   if (message.empty()) refuse("a tensor is empty");
   NDArray& x = tensors_[message.data()];
   if (!x.defined()) x = decoded(message);
@@ -61,37 +76,17 @@ NDArray Decoder::decoded(std::string_view message) {
     });
     entries[key] = value;
   });
-  const DType dtype = dtype_of_code(code);
-  const Shape shape = stored_shape(sizes);
-  if (location == 1) return external(entries, shape, dtype);
-  if (!raw_data.empty()) return bytes_.elements(raw_data, shape, dtype);
-  if (real_dtype(dtype) == DType::float32) return bytes_.elements(as_bytes(singles), shape, dtype);
-  if (real_dtype(dtype) == DType::float64) return bytes_.elements(as_bytes(doubles), shape, dtype);
-  return from_integers(wholes, shape, dtype);
-}
-
-fs::path Decoder::file_beside_model(std::string_view location) const {
-  if (!path_) refuse("its data is in the file {}, so import the model by its path", shown(location));
-  if (location.empty() || location.size() > 4096 || location.find('\0') != std::string_view::npos)
-    refuse("the location of its data, {}, is no file name", shown(location));
-  const fs::path relative(location);
-  if (relative.has_root_path() || std::find(relative.begin(), relative.end(), "..") != relative.end())
-    refuse("its data is in {}, which is outside the model's folder", shown(location));
-  std::error_code error;
-  // In the Hugging Face cache the model and its data are both links into another folder.
-  const fs::path folders[] = {fs::canonical(fs::absolute(*path_, error).parent_path(), error),
-                              fs::canonical(*path_, error).parent_path()};
-  if (folders[0].empty() || folders[1].empty()) refuse("cannot find the model's folder");
-  const bool is_as_named = fs::exists(fs::symlink_status(folders[0] / relative, error));
-  fs::path file = fs::canonical(folders[is_as_named ? 0 : 1] / relative, error);
-  if (error) refuse("cannot open {}, which holds its data: {}", shown(location), error.message());
-  const auto holds_file = [&](const fs::path& folder) {
-    return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+  const auto elements = [&](const Shape& shape, DType dtype) {
+    if (location == 1) return external(entries, shape, dtype);
+    if (!raw_data.empty()) return bytes_.elements(raw_data, shape, dtype);
+    if (real_dtype(dtype) == DType::float32) return bytes_.elements(as_bytes(singles), shape, dtype);
+    if (real_dtype(dtype) == DType::float64) return bytes_.elements(as_bytes(doubles), shape, dtype);
+    return from_integers(wholes, shape, dtype);
   };
-  if (std::ranges::none_of(folders, holds_file))
-    refuse("its data is in {}, which is a link that leads outside the model's folder", shown(location));
-  if (!fs::is_regular_file(file, error)) refuse("its data is in {}, which is no regular file", shown(location));
-  return file;
+  const Shape shape = stored_shape(sizes);
+  const int bits = narrow_bits(code);
+  if (bits == 0) return elements(shape, dtype_of_code(code));
+  return widened_elements(elements({(element_count(shape) * bits + 7) / 8}, DType::uint8), code, shape);
 }
 
 NDArray Decoder::external(const Entries& entries, const Shape& shape, DType dtype) {
@@ -100,7 +95,9 @@ NDArray Decoder::external(const Entries& entries, const Shape& shape, DType dtyp
     return found != entries.end() ? found->second : fallback;
   };
   const std::string_view location = entry("location", "");
-  const fs::path path = file_beside_model(location);
+  if (!path_) refuse("its data is in the file {}, so import the model by its path", shown(location));
+  const fs::path path = speaking_of(fmt::format("its data is in {}, which", shown(location)),
+                                    [&] { return companion_file(*path_, location); });
   const std::int64_t offset = byte_count("offset", entry("offset", "0"));
   const std::int64_t length = element_count(shape) * item_size(dtype);
   if (entries.contains("length") && byte_count("length", entry("length", "")) != length)

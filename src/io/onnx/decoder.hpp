@@ -19,6 +19,9 @@ class Decoder {
 
   /// The same message gives the same array.
   NDArray tensor(std::string_view message);
+  /// The same, but a type that arrays cannot have for being too narrow is widened exactly.
+  NDArray widened_tensor(std::string_view message);
+  static bool is_narrow(std::string_view message);
   Attribute attribute(const RawAttribute& raw);
 
  private:
@@ -26,7 +29,6 @@ class Decoder {
 
   NDArray decoded(std::string_view message);
   NDArray external(const Entries& entries, const Shape& shape, DType dtype);
-  std::filesystem::path file_beside_model(std::string_view location) const;
 
   ModelBytes& bytes_;
   std::optional<std::filesystem::path> path_;

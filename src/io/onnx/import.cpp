@@ -8,6 +8,7 @@
 #include "io/names.hpp"
 #include "io/onnx/importer.hpp"
 #include "io/onnx/mappings.hpp"
+#include "io/onnx/narrow_types.hpp"
 
 namespace ndtape {
 namespace detail::importing::onnx {
@@ -143,10 +144,13 @@ void Importer::add_initializers(const Body& body, const Needs& needs, Scope& sco
     const auto use = needs.uses.find(name);
     if (use == needs.uses.end() || scope.values.contains(name)) continue;
     NDArray& x = stored_[&initializer];
+    const bool is_narrow = Decoder::is_narrow(initializer.bytes);
     try {
       if (initializer.sparse) unsupported("sparse storage");
       const bool is_free = scope.depth == 0 || (!top_names_.contains(name) && !builder_.graph().contains(name));
-      if (!x.defined()) x = builder_.stored(is_free ? name : "", decoder_.tensor(initializer.bytes), use->second);
+      if (!x.defined())
+        x = builder_.stored(is_free ? name : "", decoder_.widened_tensor(initializer.bytes),
+                            is_narrow ? Use::constant : use->second);
     } catch (const Unsupported& what) {
       builder_.note_unsupported(fmt::format("an initializer with {}", what.cause()), name);
       x = stand_in(body, name).array;
@@ -154,7 +158,7 @@ void Importer::add_initializers(const Body& body, const Needs& needs, Scope& sco
       refuse("initializer {}: {}", shown(name), error.cause());
     }
     const bool is_weight = use->second == Use::weight && !is_known(x) && !builder_.has_problems();
-    scope.values[name] = {.array = x, .weight = is_weight ? &initializer : nullptr};
+    scope.values[name] = {.array = x, .weight = is_weight ? &initializer : nullptr, .is_widened = is_narrow};
   }
 }
 
@@ -226,6 +230,8 @@ Values Importer::map_step(Step& step) {
   if (node.domain != domain_of(node.op_type)) unsupported("the domain {}", shown(node.domain));
   if (node.domain.empty() && step.scope.opset < 1) refuse("the model declares no opset, so it may be truncated");
   if (step.scope.opset > newest_opset) unsupported("opset {} (the newest is {})", step.scope.opset, newest_opset);
+  const bool widens = node.op_type == "DequantizeLinear" || node.op_type == "Cast" || node.op_type == "Identity";
+  if (!widens && std::ranges::any_of(step.inputs, &Value::is_widened)) unsupported("{}", narrow_type_words);
   if (node.op_type == "Constant") return {{constant(step.attrs)}};
   if (const StructuredMapping mapping = find_structured_mapping(node.op_type)) return mapping(*this, step);
   const Mapping mapping = find_mapping(node.op_type);
@@ -321,6 +327,7 @@ Values Importer::expand(const Body& body, Scope& scope, const Values& arguments)
   for (const std::string_view name : body.outputs) {
     const Value* value = find_value(scope, name);
     if (value == nullptr) refuse("nothing makes its output {}", shown(name));
+    if (value->is_widened) unsupported("a result of {}", narrow_type_words);
     results.push_back(*value);
   }
   return results;

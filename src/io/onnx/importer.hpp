@@ -22,6 +22,8 @@ struct Value {
   std::optional<Ints> sizes = {};
   /// For a trainable variable: where it is stored.
   const Initializer* weight = nullptr;
+  /// Whether the model has it in a narrower type. Only the ops that give its values in another may read it.
+  bool is_widened = false;
 };
 using Values = std::vector<Value>;
 

@@ -7,6 +7,7 @@
 #include "io/import/attributes.hpp"
 #include "io/import/protobuf.hpp"
 #include "io/names.hpp"
+#include "io/onnx/narrow_types.hpp"
 #include "ndtape/core/index.hpp"
 
 namespace ndtape::detail::importing::onnx {
@@ -141,7 +142,8 @@ DType dtype_of_code(std::int64_t code) {
   const std::optional<DType> dtype = code >= 0 && code < std::ssize(dtypes) ? dtypes[code] : none;
   if (dtype) return *dtype;
   if (code == 8) unsupported("strings");
-  unsupported("the data type {}{}", code, code > 16 && code <= 26 ? " (of 8 bits or fewer)" : "");
+  if (narrow_bits(code) > 0) unsupported("{}", narrow_type_words);
+  unsupported("the data type {}", code);
 }
 
 ArraySpec spec_of_type(std::string_view type) {

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "io/import/builder.hpp"
+#include "io/import/means.hpp"
 #include "io/tensorflow/mappings.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ndtape/ops/scatter.hpp"
@@ -46,6 +47,14 @@ Arrays sparse_to_dense(Node& node) {
 }
 
 using Segments = NDArray (*)(const NDArray&, const NDArray&, int64_t);
+
+NDArray segment_average(const NDArray& x, const NDArray& ids, int64_t count) {
+  if (!is_integer(x.dtype())) return segment_mean(x, ids, count);
+  const NDArray wide = in_dtype(x, ops::total_type(x.dtype())), sizes = segment_sum(ones_like(wide), ids, count);
+  const NDArray own = pick(sizes, ids);
+  return truncated_mean_of(segment_sum(floor_divide(wide, own), ids, count), segment_sum(wide % own, ids, count),
+                           sizes);
+}
 
 template <Segments F> Arrays sorted_segments(Node& node) {
   wait_for_run(node, {{of_rank(node[0].rank()), node[0].dtype()}});
@@ -249,7 +258,7 @@ constexpr Entry indexing_entries[] = {
     {"SparseTensorDenseAdd", sparse_plus_dense},
     {"SparseToDense", sparse_to_dense},
     {"SegmentSum", sorted_segments<segment_sum>},
-    {"SegmentMean", rounded_once<sorted_segments<segment_mean>>},
+    {"SegmentMean", rounded_once<sorted_segments<segment_average>>},
     {"SegmentProd", sorted_segments<segment_prod>},
     {"SegmentMin", sorted_segments<segment_min>},
     {"SegmentMax", sorted_segments<segment_max>},
