@@ -131,7 +131,8 @@ Arrays map_rotary_embedding(SourceNode& n) {
 Arrays map_linear_attention(SourceNode& n) {
   const int rule = n.attrs.choice("update_rule", {"linear", "gated", "delta", "gated_delta"}, "gated_delta");
   const bool gated = rule % 2 == 1, corrects = rule >= 2;
-  const int64_t query_heads = n.attrs.integer("q_num_heads"), key_heads = n.attrs.integer("kv_num_heads");
+  const int64_t query_heads = bounded("q_num_heads", n.attrs.integer("q_num_heads"), 1);
+  const int64_t key_heads = bounded("kv_num_heads", n.attrs.integer("kv_num_heads"), 1);
   const int64_t value_heads = bounded("v_num_heads", n.attrs.integer("v_num_heads", 0));
   const int64_t heads = value_heads > 0 ? value_heads : key_heads, output_heads = std::max(query_heads, heads);
   const double scale = n.attrs.real("scale", 0);

@@ -26,6 +26,7 @@ std::optional<Scatter> scatter_reduction(SourceNode& n) {
 
 /// The mean of each element of a vector and its updates. That of integers is exact, and is rounded down.
 NDArray scattered_mean(const NDArray& x, const NDArray& positions, const NDArray& updates) {
+  if (x.dtype() == DType::boolean || is_complex(x.dtype())) refuse("a mean is not defined for {}", x.dtype());
   const DType wide = is_integer(x.dtype()) ? ops::total_type(x.dtype()) : DType::float64;
   const NDArray counts = scatter_add(ones_like(x, wide), positions, ones({}, wide));
   const NDArray own = in_dtype(x, wide), others = in_dtype(updates, wide), shared = take(counts, positions, 0);

@@ -75,7 +75,7 @@ NDArray spread_out(const NDArray& x, const NDArray& weight, const ConvTransposeO
   // Each cell of the first spatial axis is an example, with a channel for each of the kernel's cells there.
   const NDArray parts =
       spread_out(reshape(swapaxes(x, 1, 2), joined({element_count({from[0], from[2]}), from[1]}, inner_sizes(from))),
-                 reshape(weight, joined({kernel[0], kernel[1] * kernel[2]}, inner_sizes(kernel))),
+                 reshape(weight, joined({kernel[0], element_count({kernel[1], kernel[2]})}, inner_sizes(kernel))),
                  along_axes(options, axes, 1, axes));
   const int64_t channels = parts.shape()[1] / kernel[2];
   const Shape rest = ops::spatial_sizes(parts.shape());
@@ -227,7 +227,7 @@ NDArray convolved(const NDArray& x, const NDArray& weight, const NDArray& bias, 
   const NDArray cells = moveaxis(take(padded, window_cells(count, kernel[2], first), 2), 2, 1);
   const NDArray y = convolved(
       reshape(cells, joined({element_count({from[0], count}), element_count({from[1], kernel[2]})}, inner_sizes(from))),
-      reshape(weight, joined({kernel[0], kernel[1] * kernel[2]}, inner_sizes(kernel))), bias,
+      reshape(weight, joined({kernel[0], element_count({kernel[1], kernel[2]})}, inner_sizes(kernel))), bias,
       along_axes(options, axes, 1, axes));
   return swapaxes(reshape(y, joined({from[0], count}, sub_shape(y.shape(), 1, y.rank()))), 1, 2);
 }
