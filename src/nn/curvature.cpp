@@ -5,6 +5,7 @@
 
 #include "ndtape/ops/linalg.hpp"
 #include "ndtape/ops/ops.hpp"
+#include "ndtape/ops/rearranging.hpp"
 
 namespace ndtape::detail {
 namespace {
@@ -54,7 +55,7 @@ void QuadraticModel::solve_whole(HessianProduct hessian, const NDArray& gradient
     gain = INFINITY;
     return;
   }
-  const auto [curvatures, directions] = linalg::eigh(scaled());
+  const auto [curvatures, directions] = linalg::eigh(scaled() + diag(where(flat, 1.0, 0.0)));
   const double noise = 4 * epsilon * normmax(curvatures).item<double>();
   const NDArray slopes = matmul(where(flat, 0, gradient * scales), directions);
   const NDArray moves = slopes / maximum(abs(curvatures), std::max(noise, epsilon));
@@ -62,6 +63,12 @@ void QuadraticModel::solve_whole(HessianProduct hessian, const NDArray& gradient
   gain = dot(slopes, moves) / 2;
   least_curvature = curvatures.at<double>(0);
   if (least_curvature < -noise) downward = scales * directions(all(), 0);
+
+  const NDArray unresolved = abs(curvatures) <= 16 * noise;
+  if (!any(unresolved)) return;
+  const NDArray weights = where(unresolved, any(unresolved & (slopes != 0)) ? -slopes : ones_like(slopes), 0);
+  valley = scales * matmul(directions, weights / norm2(weights));
+  inverse_across_ = matmul(directions * where(unresolved, 0, 1 / abs(curvatures)), transpose(directions));
 }
 
 void QuadraticModel::solve_iteratively(HessianProduct hessian, const NDArray& gradient, const NDArray& sizes,
@@ -107,6 +114,10 @@ void QuadraticModel::solve_iteratively(HessianProduct hessian, const NDArray& gr
   step = solution * scales * length;
   // What is left unsolved is taken to lie along the least curvature that products can resolve.
   gain = (reached + (squares > enough ? squares / epsilon : 0)) * length * length / 2;
+}
+
+NDArray QuadraticModel::step_to_floor(const NDArray& gradient) const {
+  return where(flat, 0, -scales * matmul(inverse_across_, gradient * scales));
 }
 
 bool QuadraticModel::agrees_with(HessianProduct other) const {

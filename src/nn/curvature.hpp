@@ -23,6 +23,9 @@ struct QuadraticModel {
   /// Whether another point has nearly this Hessian.
   bool agrees_with(HessianProduct other) const;
 
+  /// Newton's step from a point with this gradient, across the valley only. There must be a valley.
+  NDArray step_to_floor(const NDArray& gradient) const;
+
   /// For each parameter, a length over which the curvature is about 1.
   NDArray scales;
   /// The parameters without slope or curvature.
@@ -34,6 +37,8 @@ struct QuadraticModel {
   /// The least curvature that was met, in `scales`, and if it is negative a direction of length 1 that has it.
   double least_curvature = 0;
   NDArray downward;
+  /// A direction of length 1 whose curvature is lost in rounding, if the whole Hessian shows one.
+  NDArray valley;
 
  private:
   void solve_whole(HessianProduct hessian, const NDArray& gradient, const NDArray& sizes, double epsilon);
@@ -41,6 +46,8 @@ struct QuadraticModel {
 
   /// A vector, and the Hessian's product with it.
   NDArray probe_, response_;
+  /// The inverse of the scaled Hessian across the valley.
+  NDArray inverse_across_;
 };
 
 }  // namespace ndtape::detail

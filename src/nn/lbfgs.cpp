@@ -1,15 +1,12 @@
 #include "ndtape/nn/lbfgs.hpp"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 #include <optional>
 #include <ostream>
 
-#include "ndtape/autodiff/tape.hpp"
 #include "ndtape/core/workspace.hpp"
-#include "ndtape/ops/ops.hpp"
-#include "nn/curvature.hpp"
+#include "nn/line_search.hpp"
 #include "nn/parameters.hpp"
 #include "runtime/observer.hpp"
 
@@ -17,167 +14,12 @@ namespace ndtape::optim {
 namespace {
 
 using detail::QuadraticModel;
+using namespace detail::minimizing;
 using std::int64_t;
 using Stop = LBFGSResult::Stop;
 
 /// So many steps, and two more for each parameter, are enough for a problem in sensible units.
 constexpr int64_t slow_progress = 70;
-
-double dot(const NDArray& a, const NDArray& b) { return matmul(a, b).item<double>(); }
-
-NDArray as_vector(std::vector<NDArray> arrays) {
-  for (NDArray& x : arrays) x = flatten(x).astype(DType::float64);
-  return concat(arrays);
-}
-
-/// All the parameters as one vector, with the loss and its gradient there.
-struct Point {
-  NDArray x, gradient;
-  double loss;
-  /// Within a line search: how far along the line it lies, and the slope there.
-  double distance = 0, slope = 0;
-};
-
-class Objective {
- public:
-  Objective(const std::vector<NDArray>& parameters, detail::FunctionRef<NDArray()> loss)
-      : start(as_vector(parameters)), reach_(abs(start)), parameters_(parameters), loss_(loss) {}
-
-  void move_to(const NDArray& x) const {
-    const std::vector<NDArray> parts = split_up(x);
-    for (std::size_t i = 0; i < parts.size(); ++i) parameters_[i].assign(parts[i]);
-  }
-
-  /// A loss that is not finite, or whose gradient is not, counts as infinite.
-  Point at(const NDArray& x) {
-    move_to(x);
-    const auto [value, gradients] = evaluate();
-    const NDArray gradient = as_vector(gradients);
-    return {as_vector(parameters_), gradient, std::isfinite(value) && all(isfinite(gradient)) ? value : INFINITY};
-  }
-
-  /// Gives `use` the Hessian at a point: by the tape, or by differences where the loss has no second derivative there.
-  template <class Use> auto with_hessian(const Point& point, const Use& use) {
-    move_to(point.x);
-    if (std::optional<decltype(use(std::declval<detail::HessianProduct>()))> result; by_tape(use, result))
-      return std::move(*result);
-    return use([&](const NDArray& v) {
-      const double distance = std::cbrt(epsilon) / normmax(v / sizes()).item<double>();
-      if (!std::isfinite(distance)) return zeros_like(v);
-      const NDArray ahead = at(point.x + v * distance).gradient;
-      return (ahead - at(point.x - v * distance).gradient) / (2 * distance);
-    });
-  }
-
-  void accept(const Point& point) { reach_ = maximum(reach_, abs(point.x)); }
-  /// The largest size that each parameter has had, or else 1.
-  NDArray sizes() const { return where(reach_ > 0, reach_, 1); }
-
-  NDArray start;
-  int64_t evaluations = 0;
-  /// Of the narrowest dtype among the parameters and the loss.
-  double epsilon = 0;
-  /// A smaller loss underflows.
-  double least_loss = 0;
-
- private:
-  std::vector<NDArray> split_up(const NDArray& x) const {
-    std::vector<NDArray> parts;
-    int64_t begin = 0;
-    for (const NDArray& parameter : parameters_) {
-      parts.push_back(reshape(detail::ops::narrow(x, 0, begin, parameter.size()), parameter.shape()));
-      begin += parameter.size();
-    }
-    return parts;
-  }
-
-  std::pair<double, std::vector<NDArray>> evaluate() {
-    ++evaluations;
-    Tape tape;
-    tape.watch(parameters_);
-    const NDArray loss = loss_();
-    std::vector<NDArray> gradients = tape.gradient(loss, parameters_);
-    for (const NDArray& parameter : parameters_)
-      epsilon = std::max({epsilon, detail::epsilon(parameter.dtype()), detail::epsilon(loss.dtype())});
-    least_loss = loss.dtype() == DType::float64   ? DBL_TRUE_MIN
-                 : loss.dtype() == DType::float16 ? 0x1p-24
-                                                  : FLT_TRUE_MIN;
-    return {sum(stop_gradient(loss)).item<double>(), std::move(gradients)};
-  }
-
-  /// An error of the loss itself comes again from the differences, so none is lost here.
-  template <class Use, class Result> bool by_tape(const Use& use, std::optional<Result>& result) {
-    try {
-      Tape tape({.reusable = true});
-      tape.watch(parameters_);
-      const std::vector<NDArray> gradients = evaluate().second;
-      const Tape::Pause done = tape.pause();
-      bool finite = true;
-      result = use([&](const NDArray& v) {
-        // Narrow parameters have less range than v.
-        const auto size = normmax(v / sizes()).item<double>();
-        if (size == 0) return zeros_like(v);
-        const NDArray product = as_vector(tape.gradients(gradients, parameters_, split_up(v / size))) * size;
-        finite = finite && all(isfinite(product));
-        return product;
-      });
-      return finite;
-    } catch (const Error&) {
-      return false;
-    }
-  }
-
-  NDArray reach_;
-  const std::vector<NDArray>& parameters_;
-  detail::FunctionRef<NDArray()> loss_;
-};
-
-/// The minimum of the cubic through two points, kept clear of both, or else the middle.
-double between(const Point& a, const Point& b) {
-  const double width = b.distance - a.distance, bend = a.slope + b.slope - 3 * (b.loss - a.loss) / width;
-  const double root = std::copysign(std::sqrt(bend * bend - a.slope * b.slope), width);
-  const double share = 1 - (b.slope + root - bend) / (b.slope - a.slope + 2 * root);
-  return a.distance + width * (std::isfinite(share) ? std::clamp(share, 0.1, 0.9) : 0.5);
-}
-
-/// A point at which the loss has fallen enough and the slope has flattened, or failing that the best lower one.
-std::optional<Point> search_line(Objective& objective, Point start, const NDArray& direction, double distance) {
-  start.distance = 0;
-  start.slope = dot(start.gradient, direction);
-  Point low = start;
-  std::optional<Point> high;
-  for (int trial = 0; trial < 50 && start.slope < 0; ++trial) {
-    Point next = objective.at(start.x + direction * distance);
-    next.distance = distance;
-    next.slope = dot(next.gradient, direction);
-    if (all(next.x == low.x)) {
-      if (high) break;
-    } else if (next.loss > start.loss + 1e-4 * distance * start.slope || next.loss > low.loss) {
-      high = next;
-    } else if (std::abs(next.slope) <= -0.9 * start.slope) {
-      return next;
-    } else {
-      if (next.slope * (distance - low.distance) >= 0) high = low;
-      low = next;
-    }
-    distance = high ? between(low, *high) : 4 * distance;
-  }
-  return low.loss < start.loss ? std::optional(low) : std::nullopt;
-}
-
-/// The lowest point below `bound` among from + direction / 2^k, for where the slope cannot guide a search.
-std::optional<Point> probe_line(Objective& objective, const NDArray& from, const NDArray& direction, double bound) {
-  std::optional<Point> best;
-  for (int k = 0; k < 24; ++k) {
-    const Point next = objective.at(from + direction * std::ldexp(1.0, -k));
-    if (next.loss < (best ? best->loss : bound)) {
-      best = next;
-    } else if (best) {
-      break;
-    }
-  }
-  return best;
-}
 
 /// A point to move to, a reason to stop, or both.
 struct Verdict {
@@ -191,11 +33,7 @@ class Examination {
   Examination(Objective& objective, const Point& point, const LBFGSOptions& options)
       : objective_(objective),
         point_(point),
-        model_(objective.with_hessian(point,
-                                      [&](detail::HessianProduct hessian) {
-                                        return QuadraticModel(hessian, point.gradient, objective.sizes(),
-                                                              objective.epsilon);
-                                      })),
+        model_(model_at(point)),
         rounding_(change_from_rounding(point.x) + objective.least_loss),
         small_gradient_(
             std::max(options.gradient_tolerance * options.gradient_tolerance * std::abs(point.loss), rounding_)),
@@ -208,14 +46,18 @@ class Examination {
     if (model_.gain <= tolerance_) {
       if (Verdict found = near_stationary_point(); found.next || found.stop) return found;
     } else if (has_shrunk_to_nothing()) {
+      if (auto lower = probe_beyond_step()) return {std::move(lower), none};
       return {none, Stop::small_change};
     }
     const std::optional<Point> next = search_line(objective_, point_, model_.step, 1);
-    if (next && (next->loss < point_.loss || model_.gain <= tolerance_)) return {next, none};
+    if (next && next->loss < point_.loss - (model_.gain <= tolerance_ ? tolerance_ : 0)) return {next, none};
     if (model_.gain <= tolerance_) {
-      // The loss is too coarse to show the step, but the gradient can still lead the way.
+      // The loss is too coarse to show the step, but the gradient can still lead the way. Steps that do not shrink
+      // lead to a limit at infinity.
       const Point blind = objective_.at(point_.x + model_.step);
-      if (blind.loss <= point_.loss && any(blind.x != point_.x)) return {blind, none};
+      if (blind.loss <= point_.loss && any(blind.x != point_.x) &&
+          length_of(model_at(blind).step) < 0.95 * length_of(model_.step))
+        return {blind, none};
     } else if (model_.gain <= noise_) {
       if (Verdict found = near_stationary_point(); found.next || found.stop) return found;
     }
@@ -223,6 +65,12 @@ class Examination {
   }
 
  private:
+  QuadraticModel model_at(const Point& point) const {
+    return objective_.with_hessian(point, [&](detail::HessianProduct hessian) {
+      return QuadraticModel(hessian, point.gradient, objective_.sizes(), objective_.epsilon);
+    });
+  }
+  double length_of(const NDArray& v) const { return norm2(where(model_.flat, 0, v / model_.scales)).item<double>(); }
   /// What an error in the last place of such parameters adds to the loss.
   double change_from_rounding(const NDArray& sizes) const {
     return sum(square(where(model_.flat, 0, sizes * (2 * objective_.epsilon) / model_.scales))).item<double>();
@@ -235,34 +83,67 @@ class Examination {
            objective_.with_hessian(other, [&](detail::HessianProduct hessian) { return model_.agrees_with(hessian); });
   }
 
+  /// A loss below this is lower by more than rounding.
+  double bound() const { return point_.loss - std::max(tolerance_, noise_ / 8); }
+  std::optional<Point> probe_both_ways(const NDArray& direction) {
+    std::optional<Point> lower = probe_line(objective_, point_.x, direction, bound());
+    return lower ? lower : probe_line(objective_, point_.x, -direction, bound());
+  }
+  /// Newton's steps also shrink towards an inflection, like that of x³.
+  std::optional<Point> probe_beyond_step() {
+    return probe_line(objective_, point_.x, model_.step / normmax(model_.step / objective_.sizes()), bound());
+  }
+
   /// At a minimum like that of x⁴, the loss, the parameter and the curvature all go to 0, and only the past is a
   /// measure.
   bool has_shrunk_to_nothing() {
-    return !model_.downward.defined() && model_.gain <= change_from_rounding(objective_.sizes()) &&
-           step_is_negligible() && !curvature_holds_at(objective_.at(point_.x + model_.step));
+    return !model_.downward.defined() && std::abs(point_.loss) <= 4 * model_.gain &&
+           model_.gain <= change_from_rounding(objective_.sizes()) && step_is_negligible() &&
+           !curvature_holds_at(objective_.at(point_.x + model_.step));
+  }
+
+  /// Derivatives cannot tell a level valley from one that falls too gently for them, so this looks some way along it.
+  std::optional<Point> follow_valley() {
+    if (!model_.valley.defined()) return none;
+    const double length = length_of(point_.x);
+    for (const double share : {0.7, -0.7, 0.1, -0.1, 0.01, -0.01, 0.001, -0.001}) {
+      Point next = objective_.at(point_.x + model_.valley * (share * length));
+      for (int correction = 0; correction < 8 && std::isfinite(next.loss); ++correction) {
+        const Point lower = objective_.at(next.x + model_.step_to_floor(next.gradient));
+        if (!(lower.loss < next.loss)) break;
+        next = lower;
+      }
+      if (next.loss < bound()) return next;
+    }
+    return none;
   }
 
   /// The model promises no gain, which it also does on a saddle and on a plateau.
   Verdict near_stationary_point() {
-    const double bound = point_.loss - std::max(tolerance_, noise_);
     if (model_.downward.defined()) {
       const double depth = point_.loss != 0 ? std::abs(point_.loss) : 1;
       const NDArray direction = model_.downward * std::sqrt(depth / -model_.least_curvature);
-      for (const NDArray& way : {direction, -direction}) {
-        if (auto lower = probe_line(objective_, point_.x, way, bound)) return {std::move(lower), none};
-      }
+      if (auto lower = probe_both_ways(direction)) return {std::move(lower), none};
       if (model_.least_curvature < -std::cbrt(objective_.epsilon)) return {};
     }
     // A parameter that has moved and now has no effect may have been thrown to where its terms underflow.
     if (const NDArray moved = where(model_.flat, point_.x - objective_.start, 0); any(moved)) {
       const NDArray back = where(model_.flat, objective_.start, point_.x);
-      if (auto lower = probe_line(objective_, back, moved, bound)) return {std::move(lower), none};
+      if (auto lower = probe_line(objective_, back, moved, bound())) return {std::move(lower), none};
     }
+    // One that has no effect to the second order may still have one, as each has in a product of three zeros.
+    if (any(model_.flat)) {
+      if (auto lower = probe_both_ways(where(model_.flat, objective_.sizes(), 0))) return {std::move(lower), none};
+    }
+    if (auto lower = follow_valley()) return {std::move(lower), none};
     const Stop stop = model_.gain <= small_gradient_ ? Stop::small_gradient : Stop::small_change;
     if (model_.gain == 0) return {none, stop};
     // On the way to a limit at infinity, the curvature changes over each of Newton's steps.
     const Point last = objective_.at(point_.x + model_.step);
-    if (!step_is_negligible() && !curvature_holds_at(last)) return {};
+    if (!curvature_holds_at(last)) {
+      if (!step_is_negligible()) return {};
+      if (auto lower = probe_beyond_step()) return {std::move(lower), none};
+    }
     return {last.loss <= point_.loss + std::min(tolerance_, noise_) ? std::optional(last) : none, stop};
   }
 
@@ -272,14 +153,6 @@ class Examination {
   /// Amounts of loss.
   double rounding_, small_gradient_, tolerance_, noise_;
 };
-
-/// With nothing known of the curvature, a step that is no longer than the parameters, nor promises more than the loss.
-std::optional<Point> search_downhill(Objective& objective, const Point& point) {
-  const auto slope = norm2(point.gradient).item<double>(), length = norm2(point.x).item<double>();
-  double distance = length > 0 ? length : 1;
-  if (point.loss != 0) distance = std::min(distance, std::abs(point.loss) / slope);
-  return search_line(objective, point, point.gradient / -slope, distance);
-}
 
 }  // namespace
 

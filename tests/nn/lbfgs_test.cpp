@@ -70,6 +70,13 @@ TEST(LBFGS, LeavesASaddleAndDoesNotTakeAPlateauForAMinimum) {
   EXPECT_FALSE(LBFGS({x}, {.max_iterations = 5}).minimize([&] { return 1 + x * 1e-30; }).converged());
 }
 
+TEST(LBFGS, PassesPointsThatOnlyHigherDerivativesTellFromAMinimum) {
+  const NDArray factors = zeros({3}, DType::float64), x = array({1.0});
+  EXPECT_LT(LBFGS({factors}).minimize([&] { return square(prod(factors) - 1); }).loss, 1e-20);
+  EXPECT_TRUE(LBFGS({x}).minimize([&] { return pow(x, 3) * 4 + pow(x, 4); }).converged());
+  EXPECT_THAT(x, AreNear({-3}, 1e-7));
+}
+
 TEST(LBFGS, ConvergesOnALossWithoutSecondDerivatives) {
   // The vectors of these repeated eigenvalues have no derivative, so the tape refuses the Hessian.
   const NDArray x = array({3.0});

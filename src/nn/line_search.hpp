@@ -1,0 +1,135 @@
+#pragma once
+
+// A loss as a function of one vector, and searches along lines of it.
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "ndtape/autodiff/tape.hpp"
+#include "ndtape/ops/ops.hpp"
+#include "nn/curvature.hpp"
+
+namespace ndtape::detail::minimizing {
+
+inline double dot(const NDArray& a, const NDArray& b) { return matmul(a, b).item<double>(); }
+
+inline NDArray as_vector(std::vector<NDArray> arrays) {
+  for (NDArray& x : arrays) x = flatten(x).astype(DType::float64);
+  return concat(arrays);
+}
+
+/// All the parameters as one vector, with the loss and its gradient there.
+struct Point {
+  NDArray x, gradient;
+  double loss;
+  /// Within a line search: how far along the line it lies, and the slope there.
+  double distance = 0, slope = 0;
+};
+
+class Objective {
+ public:
+  Objective(const std::vector<NDArray>& parameters, FunctionRef<NDArray()> loss)
+      : start(as_vector(parameters)), reach_(abs(start)), parameters_(parameters), loss_(loss) {}
+
+  void move_to(const NDArray& x) const {
+    const std::vector<NDArray> parts = split_up(x);
+    for (std::size_t i = 0; i < parts.size(); ++i) parameters_[i].assign(parts[i]);
+  }
+
+  /// A loss that is not finite, or whose gradient is not, counts as infinite.
+  Point at(const NDArray& x) {
+    move_to(x);
+    const auto [value, gradients] = evaluate();
+    const NDArray gradient = as_vector(gradients);
+    return {as_vector(parameters_), gradient, std::isfinite(value) && all(isfinite(gradient)) ? value : INFINITY};
+  }
+
+  /// Gives `use` the Hessian at a point: by the tape, or by differences where the loss has no second derivative there.
+  template <class Use> auto with_hessian(const Point& point, const Use& use) {
+    move_to(point.x);
+    if (std::optional<decltype(use(std::declval<HessianProduct>()))> result; by_tape(use, result))
+      return std::move(*result);
+    return use([&](const NDArray& v) {
+      const double distance = std::cbrt(epsilon) / normmax(v / sizes()).item<double>();
+      if (!std::isfinite(distance)) return zeros_like(v);
+      const NDArray ahead = at(point.x + v * distance).gradient;
+      return (ahead - at(point.x - v * distance).gradient) / (2 * distance);
+    });
+  }
+
+  void accept(const Point& point) { reach_ = maximum(reach_, abs(point.x)); }
+  /// The largest size that each parameter has had, or else 1.
+  NDArray sizes() const { return where(reach_ > 0, reach_, 1); }
+
+  NDArray start;
+  std::int64_t evaluations = 0;
+  /// Of the narrowest dtype among the parameters and the loss.
+  double epsilon = 0;
+  /// A smaller loss underflows.
+  double least_loss = 0;
+
+ private:
+  std::vector<NDArray> split_up(const NDArray& x) const {
+    std::vector<NDArray> parts;
+    std::int64_t begin = 0;
+    for (const NDArray& parameter : parameters_) {
+      parts.push_back(reshape(ops::narrow(x, 0, begin, parameter.size()), parameter.shape()));
+      begin += parameter.size();
+    }
+    return parts;
+  }
+
+  std::pair<double, std::vector<NDArray>> evaluate() {
+    ++evaluations;
+    Tape tape;
+    tape.watch(parameters_);
+    const NDArray loss = loss_();
+    std::vector<NDArray> gradients = tape.gradient(loss, parameters_);
+    for (const NDArray& parameter : parameters_)
+      epsilon = std::max({epsilon, detail::epsilon(parameter.dtype()), detail::epsilon(loss.dtype())});
+    least_loss = loss.dtype() == DType::float64   ? DBL_TRUE_MIN
+                 : loss.dtype() == DType::float16 ? 0x1p-24
+                                                  : FLT_TRUE_MIN;
+    return {sum(stop_gradient(loss)).item<double>(), std::move(gradients)};
+  }
+
+  /// An error of the loss itself comes again from the differences, so none is lost here.
+  template <class Use, class Result> bool by_tape(const Use& use, std::optional<Result>& result) {
+    try {
+      Tape tape({.reusable = true});
+      tape.watch(parameters_);
+      const std::vector<NDArray> gradients = evaluate().second;
+      const Tape::Pause done = tape.pause();
+      bool finite = true;
+      result = use([&](const NDArray& v) {
+        // Narrow parameters have less range than v.
+        const auto size = normmax(v / sizes()).item<double>();
+        if (size == 0) return zeros_like(v);
+        const NDArray product = as_vector(tape.gradients(gradients, parameters_, split_up(v / size))) * size;
+        finite = finite && all(isfinite(product));
+        return product;
+      });
+      return finite;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  NDArray reach_;
+  const std::vector<NDArray>& parameters_;
+  FunctionRef<NDArray()> loss_;
+};
+
+/// A point at which the loss has fallen enough and the slope has flattened, or failing that the best lower one.
+std::optional<Point> search_line(Objective& objective, Point start, const NDArray& direction, double distance);
+
+/// The lowest point below `bound` among from + direction / 2^k, for where the slope cannot guide a search.
+std::optional<Point> probe_line(Objective& objective, const NDArray& from, const NDArray& direction, double bound);
+
+/// With nothing known of the curvature, a step that is no longer than the parameters, nor promises more than the loss.
+std::optional<Point> search_downhill(Objective& objective, const Point& point);
+
+}  // namespace ndtape::detail::minimizing
