@@ -50,6 +50,11 @@ void clip_in_list(std::span<NDArray> gradients, const ClipOptions& options) {
   }
 }
 
+void require_any_used(std::string_view caller, std::span<const NDArray> gradients) {
+  if (std::ranges::none_of(gradients, &NDArray::defined))
+    fail(caller, "the loss depends on none of the parameters; compute it from them inside the function");
+}
+
 bool any_recorded(std::span<const NDArray> gradients) {
   return std::ranges::any_of(gradients, [](const NDArray& g) { return g.defined() && detail::is_recorded(g); });
 }
@@ -141,8 +146,7 @@ NDArray Optimizer::differentiate(detail::FunctionRef<NDArray()> loss,
   NDArray value = loss();
   detail::PoolVector<NDArray> gradients(parameters_.size());
   detail::gradients_into(tape, value, parameters_, gradients);
-  if (std::ranges::none_of(gradients, &NDArray::defined))
-    fail(name_, "the loss depends on none of the parameters; compute it from them inside the function");
+  require_any_used(name_, gradients);
   (this->*use)(gradients);
   return value;
 }
@@ -270,3 +274,8 @@ void Optimizer::update_all(std::span<const NDArray> gradients) {
 }
 
 }  // namespace ndtape::optim
+
+void ndtape::detail::step_used(optim::Optimizer& optimizer, std::span<const NDArray> gradients) {
+  optim::require_any_used(optimizer.name_, gradients);
+  optimizer.step_with(gradients);
+}

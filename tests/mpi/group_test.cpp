@@ -76,6 +76,13 @@ TEST_F(Mpi, TrainingFollowsOneProcessWithTheWholeBatch) {
     EXPECT_THAT(shared.parameters()[i], AreNear(values(alone.parameters()[i]), 1e-5));
 }
 
+TEST_F(Mpi, LeavesAloneAParameterThatNoRankUsed) {
+  const NDArray used = scalar(1.0), unused = scalar(1.0);
+  optim::SGD sgd({used, unused}, {.learning_rate = 0.25, .weight_decay = 1});
+  group.minimize(sgd, {ones({1})}, [&](const Arrays& part) { return part[0] * used; });
+  EXPECT_THAT(stack({used, unused}), Are({0.5, 1}));
+}
+
 TEST_F(Mpi, EveryRankHearsOfADisagreement) {
   const bool odd = rank == last;
   EXPECT_THAT(

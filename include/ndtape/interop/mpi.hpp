@@ -97,13 +97,26 @@ class Group {
       Tape tape;
       tape.watch(optimizer.parameters());
       const NDArray value = examples > 0 ? sum(loss(shards)) : scalar(0.0);
-      std::vector<NDArray> found = tape.gradient(value, optimizer.parameters());
+      std::vector<NDArray> found(optimizer.parameters().size());
+      detail::gradients_into(tape, value, optimizer.parameters(), found);
+      std::vector<double> used;
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        used.push_back(found[i].defined() ? 1 : 0);
+        if (!found[i].defined()) found[i] = zeros_like(optimizer.parameters()[i]);
+      }
+      found.push_back(detail::from_elements(used.data(), {std::ssize(used)}, DType::float64));
       found.push_back(value.astype(DType::float64));
       return found;
     });
     NDArray value = std::move(means.back());
     means.pop_back();
-    optimizer.step(means);
+    // A parameter is left alone if no process used it.
+    const std::vector<double> used = means.back().to_vector<double>();
+    means.pop_back();
+    for (std::size_t i = 0; i < means.size(); ++i) {
+      if (used[i] == 0) means[i] = NDArray();
+    }
+    detail::step_used(optimizer, means);
     return value;
   }
 

@@ -12,6 +12,15 @@
 #include "ndtape/nn/schedules.hpp"
 
 namespace ndtape::optim {
+class Optimizer;
+}
+
+namespace ndtape::detail {
+/// A step as `minimize` takes it, from gradients that fit. An undefined one is that of a parameter that was not used.
+void step_used(optim::Optimizer& optimizer, std::span<const NDArray> gradients);
+}  // namespace ndtape::detail
+
+namespace ndtape::optim {
 
 struct GroupOptions {
   /// Multiplies the optimiser's learning rate.
@@ -96,6 +105,8 @@ class Optimizer {
   void require(std::string_view option, double value, bool holds, std::string_view wanted) const;
 
  private:
+  friend void detail::step_used(Optimizer&, std::span<const NDArray>);
+
   NDArray differentiate(detail::FunctionRef<NDArray()> loss, void (Optimizer::*use)(std::span<const NDArray>));
   /// In these lists an undefined gradient is that of a parameter which the loss did not use.
   void step_with(std::span<const NDArray> gradients);
