@@ -18,9 +18,13 @@ def put(x: Any, values: Any, *indices: Any, accumulate: bool = False, **where: A
     xp: Any = torch if torch.is_tensor(x) else np
     positions = take(xp.arange(int(np.prod(x.shape))).reshape(x.shape), *indices, **where)
     y = x.flatten() * 1
+    dtype = y.dtype
+    if xp is np and dtype.kind == "f":
+        # A sum is rounded once.
+        y = y.astype(np.longdouble)
     for position, value in zip(positions.flatten(), xp.broadcast_to(values, positions.shape).flatten(), strict=True):
         y[position] = y[position] + value if accumulate else value
-    return y.reshape(x.shape)
+    return (y.astype(dtype) if xp is np else y).reshape(x.shape)
 
 
 NO_INDEX: Array = ints([])

@@ -142,6 +142,7 @@ ROWS: list[Row] = [
         case(real(2, 3), real(2, 3, within=CHANCE)),
         special(given([[-1, -2]]), given([[0, 1]])),
     ),
+    in_torch("mean_square", lambda x, axes=None: x.square().mean(axes), case(real(2, 3)), case(real(3, 2), axes=[0])),
     in_torch("softmax_loss", softmax_loss, *(case(real(2, 3), ints([2, 0]), mean=mean) for mean in (False, True))),
     in_torch(
         "softmax_loss_gradient",

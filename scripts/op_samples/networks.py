@@ -47,9 +47,9 @@ def per_channel(function: Any) -> Any:
     return wrapped
 
 
-def batch_norm_training(x: Any) -> Any:
+def batch_norm_training(x: Any, deviation: bool = False) -> Any:
     others = [0, *range(2, x.ndim)]
-    return F.batch_norm(x, None, None, training=True), x.mean(others), x.var(others)
+    return F.batch_norm(x, None, None, training=True), x.mean(others), x.std(others) if deviation else x.var(others)
 
 
 def normalize_rows(x: Any, epsilon: float = 0, centered: bool = True) -> Any:
@@ -225,6 +225,7 @@ ROWS = [
         per_channel(batch_norm_training),
         case(real(5, 2), real(2), real(2), **BOTH),
         case(real(2, 3, 2), channels_last=True),
+        case(real(4, 2), deviation=True),
     ),
     in_torch(
         "standardize",
@@ -252,6 +253,7 @@ ROWS = [
         case(real(2, 2, 1), real(2, 2, 2), real(2, 3, 2), real(2, 3, 1), scale=0.5, causal=True),
         case(real(2, 2), real(2, 2), real(3, 2), real(3, 2), real(2, 3), scale=0.5),
     ),
+    in_torch("masked_matmul", torch.matmul, case(real(2, 3), real(3, 2)), case(real(2, 1, 2), real(2, 2, 3))),
     in_torch("random_attention", random_attention, case(STATE, real(2, 2), real(3, 2), real(3, 2), dropout=0.4)),
     in_torch(
         "embedding",

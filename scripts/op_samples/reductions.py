@@ -46,11 +46,16 @@ def normalised(in_logarithms: bool) -> Function:
 
 
 def softmax(function: Function) -> Function:
-    """PyTorch's function on the last axis, where it settles infinities; SciPy's on others."""
+    """PyTorch's function on the last axis, where it settles infinities; SciPy's on others.
+
+    A row of nothing but minus infinity has probabilities of 0, where PyTorch gives NaN.
+    """
 
     def forward(x: Array, axes: Axes = -1) -> Any:
         if axes == -1:
-            return getattr(torch, function.__name__)(torch.tensor(x), -1).numpy()
+            y = getattr(torch, function.__name__)(torch.tensor(x), -1).numpy()
+            y[(x == -INF).all(-1)] = 0 if function.__name__ == "softmax" else -INF
+            return y
         return over_axes(function)(x, axes)
 
     return in_floats(forward)

@@ -13,6 +13,15 @@ struct PoolWindowParams : WindowParams {
   }
 };
 
+struct WindowSumParams : PoolWindowParams {
+  /// Multiplies each term.
+  double scale = 1;
+  void fields(Fields& field) {
+    PoolWindowParams::fields(field);
+    field("scale", scale);
+  }
+};
+
 namespace reference {
 void add_pooling(const OpTable& table);
 }

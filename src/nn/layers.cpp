@@ -3,6 +3,7 @@
 #include "dispatch/symbol.hpp"
 #include "ndtape/ops/network_activations.hpp"
 #include "nn/first_values.hpp"
+#include "ops/composing.hpp"
 #include "ops/windows.hpp"
 #include "runtime/substitution.hpp"
 
@@ -175,7 +176,9 @@ ElementwiseMultiplication::ElementwiseMultiplication(int64_t features,
 NDArray ElementwiseMultiplication::forward(const NDArray& x) const {
   if (x.rank() == 0 || (x.rank() > 0 && !detail::sizes_agree(x.shape()[-1], weight_.size())))
     detail::fail("ElementwiseMultiplication", "an input of {} does not end in {} features", x.shape(), weight_.size());
-  const NDArray y = bias_.defined() ? x * weight_ + bias_ : x * weight_;
+  NDArray y = detail::ops::at_least_float32(x) * weight_;
+  if (bias_.defined()) y = std::move(y) + bias_;
+  y = detail::ops::in_dtype(y, promote_types(x.dtype(), weight_.dtype()));
   return activation_ ? activation_(y) : y;
 }
 

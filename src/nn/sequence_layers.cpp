@@ -22,6 +22,12 @@ NDArray joint_mask(const AttentionMasks& masks) {
   return mask.dtype() == DType::boolean ? keys & mask : where(keys, mask, -std::numeric_limits<double>::infinity());
 }
 
+/// `x` with 0 for what is not finite in the padding, which would reach the gradient of every weight that it meets.
+NDArray with_finite_padding(const NDArray& x, const NDArray& key_mask) {
+  if (!key_mask.defined()) return x;
+  return where(expand_dims(key_mask.astype(DType::boolean), -1) | isfinite(x), x, 0);
+}
+
 }  // namespace
 
 MultiheadAttention::MultiheadAttention(int64_t features, int64_t heads, double dropout, const LayerOptions& layer)
@@ -41,13 +47,14 @@ NDArray MultiheadAttention::operator()(const NDArray& query, const NDArray& key,
                                        const AttentionMasks& masks) const {
   const InGraph in_graph(*this, {&query, &key, &value, &masks.mask, &masks.key_mask});
   return detail::on_behalf_of("MultiheadAttention", [&] {
-    std::vector<NDArray> parts{query, key, value};
+    std::vector<NDArray> parts;
     const auto is_query = [&](const NDArray& x) {
       return shares_storage(x, query) && detail::raw(x) == static_cast<const detail::Layout&>(detail::raw(query));
     };
     if (is_query(key) && is_query(value)) {
-      parts = split(linear(query, weight_, bias_), 3, -1);
+      parts = split(linear(with_finite_padding(query, masks.key_mask), weight_, bias_), 3, -1);
     } else {
+      parts = {query, with_finite_padding(key, masks.key_mask), with_finite_padding(value, masks.key_mask)};
       const std::vector<NDArray> weights = split(weight_, 3),
                                  biases = bias_.defined() ? split(bias_, 3) : std::vector<NDArray>(3);
       for (int i = 0; i < 3; ++i) parts[i] = linear(parts[i], weights[i], biases[i]);
@@ -75,7 +82,8 @@ NDArray TransformerEncoderLayer::operator()(const NDArray& x, const AttentionMas
   const auto added = [&](const NDArray& input, const LayerNorm& norm, const auto& part) {
     return options_.norm_first ? input + dropout_(part(norm(input))) : norm(input + dropout_(part(input)));
   };
-  const NDArray mixed = added(x, first_norm_, [&](const NDArray& h) { return attention_(h, masks); });
+  const NDArray mixed = added(with_finite_padding(x, masks.key_mask), first_norm_,
+                              [&](const NDArray& h) { return attention_(h, masks); });
   return added(mixed, second_norm_, [&](const NDArray& h) { return down_(dropout_(options_.activation(up_(h)))); });
 }
 

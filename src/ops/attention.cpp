@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "kernels/attention.hpp"
+#include "kernels/dense.hpp"
 #include "kernels/reference/kernels.hpp"
 #include "ndtape/ops/network_activations.hpp"
 #include "ndtape/ops/rearranging.hpp"
@@ -21,22 +22,82 @@ Arrays listed(Inputs in, int first = 0) {
   return arrays;
 }
 
-/// The whole matrix of weights, from a query, a key, a value and perhaps a bias.
-NDArray attention_weights(const Arrays& x, const AttendParams& p) {
-  NDArray scores = matmul(x[0], swapaxes(x[1], -2, -1)) * p.scale;
-  if (x.size() > 3) scores = where(x[3] == hidden, hidden, scores + x[3]);
-  if (p.causal) scores = where(tril(ones({x[0].shape()[-2], x[1].shape()[-2]}, DType::boolean)), scores, hidden);
-  const NDArray blind = all(scores == hidden, -1, {.keepdims = true});
-  return where(blind, 0, softmax(where(blind, 0, scores)));
+/// The product of two batches of matrices, in which a 0 of the first, or of the upstream gradient, hides whatever it
+/// meets, even NaN.
+struct MaskedMatMul : OnFloats {
+  static constexpr std::string_view name = "masked_matmul";
+  static constexpr Arity arity{2};
+  struct Params {
+    /// Whether that holds only for the upstream gradient.
+    bool gradients_only = false;
+    void fields(Fields& field) { field("gradients_only", gradients_only); }
+  };
+  static Shape shape(Inputs in, const Params&) {
+    const Shape &a = in[0].shape(), &b = in[1].shape();
+    if (a.rank() < 2 || b.rank() < 2) refuse("it takes matrices, not {} and {}", a, b);
+    agreed_shape("a batch", sub_shape(a, 0, a.rank() - 2), "another", sub_shape(b, 0, b.rank() - 2));
+    return MatMul::shape(in, {});
+  }
+  static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b, const Params& p) {
+    const NDArray slopes = apply_with<MaskedMatMul>({}, g, adjoint(b));
+    return p.gradients_only ? slopes : where((*a != 0) | isfinite(slopes), slopes, 0);
+  }
+  static NDArray gradient1(const NDArray& g, Input<0> a) {
+    return adjoint(apply_with<MaskedMatMul>({}, adjoint(g), a));
+  }
+};
+
+template <class T> bool all_finite(const T* x, int64_t count) {
+  // Without an early return, the compiler uses vectors.
+  int others = 0;
+  for (int64_t i = 0; i < count; ++i) others |= std::abs(x[i]) <= std::numeric_limits<T>::max() ? 0 : 1;
+  return others == 0;
 }
 
-Arrays attended(const Arrays& x, const AttendParams& p) { return {matmul(attention_weights(x, p), x[2])}; }
+/// Takes the plain product, and then sums again each element that is not finite.
+template <class T> void masked_matmul_kernel(const KernelCall& call) {
+  op_of<MatMul>().kernel(current_backend, dtype_of<T>)(call);
+  const RawArray& y = call.output();
+  if (params<MaskedMatMul::Params>(call).gradients_only || all_finite(y.data<T>(), y.size)) return;
+  const Dense<T> a(call, 0), b(call, 1);
+  const int64_t rows = y.shape[-2], columns = y.shape[-1], terms = call.input(0).shape[-1];
+  for (int64_t i = 0; i < y.size; ++i) {
+    if (std::isfinite(y.data<T>()[i])) continue;
+    const T *left = a.begin() + i / columns * terms,
+            *right = b.begin() + i / columns / rows * terms * columns + i % columns;
+    reference::Wide<T> total = 0;
+    for (int64_t k = 0; k < terms; ++k) total += left[k] == 0 ? 0 : reference::Wide<T>{left[k]} * right[k * columns];
+    y.data<T>()[i] = static_cast<T>(total);
+  }
+}
+
+NDArray masked_matmul(const NDArray& a, const NDArray& b) { return apply_with<MaskedMatMul>({}, a, b); }
+
+/// The whole matrix of weights, from a query, a key, a value and perhaps a bias.
+NDArray attention_weights(const Arrays& x, const AttendParams& p) {
+  NDArray scores = apply_with<MaskedMatMul>({.gradients_only = true}, x[0], adjoint(x[1])) * p.scale, visible;
+  if (x.size() > 3) {
+    scores = std::move(scores) + x[3];
+    visible = x[3] != hidden;
+  }
+  if (p.causal) {
+    const NDArray earlier = tril(ones({x[0].shape()[-2], x[1].shape()[-2]}, DType::boolean));
+    visible = visible.defined() ? visible & earlier : earlier;
+  }
+  // The outer `where` keeps a hidden value out of the gradient.
+  return visible.defined() ? where(visible, softmax(where(visible, scores, hidden)), 0) : softmax(scores);
+}
+
+Arrays attended(const Arrays& x, const AttendParams& p) { return {masked_matmul(attention_weights(x, p), x[2])}; }
 
 Arrays attention_gradients(const Arrays& given, const AttendParams& p) {
   const Arrays x(given.begin() + 1, given.end());
-  const NDArray &g = given[0], weights = attention_weights(x, p), by_weight = matmul(g, swapaxes(x[2], -2, -1));
-  const NDArray slopes = weights * (by_weight - sum(by_weight * weights, -1, {.keepdims = true})) * p.scale;
-  return {matmul(slopes, x[1]), matmul(swapaxes(slopes, -2, -1), x[0]), matmul(swapaxes(weights, -2, -1), g)};
+  const NDArray &g = given[0], weights = attention_weights(x, p), unseen = weights == 0;
+  const NDArray by_weight = where(unseen, 0, masked_matmul(g, adjoint(x[2])));
+  const NDArray centered = by_weight - sum(times(by_weight, weights), -1, {.keepdims = true});
+  const NDArray slopes = where(unseen, 0, times(centered, weights)) * p.scale;
+  return {masked_matmul(slopes, x[1]), masked_matmul(adjoint(slopes), x[0]),
+          adjoint(masked_matmul(adjoint(g), weights))};
 }
 
 /// The shape of the scores, in which the leading axes of the three arrays from `first` on broadcast.
@@ -156,7 +217,7 @@ template <bool Drops> struct Attention : OnFloats {
     const AttendParams attend{p.scale.value_or(1 / std::sqrt(features)), p.causal};
     const NDArray y =
         Drops
-            ? matmul(
+            ? masked_matmul(
                   find_op("random_dropout").run({in[0], attention_weights(x, attend)}, {{"probability", p.dropout}})[0],
                   x[2])
             : dispatch(op_of<Attend>(), operands_of(x), &attend);
@@ -185,8 +246,13 @@ struct Embedding : Definition {
   }
 };
 
+/// In float64, whose range holds any score of float32 arrays.
 template <Arrays (*Function)(const Arrays&, const AttendParams&)> void in_whole_matrices(const KernelCall& call) {
-  compute_with_ops(call, [&](Inputs in) { return Function(listed(in), params<AttendParams>(call)); });
+  compute_with_ops(call, [&](Inputs in) {
+    Arrays wide = listed(in);
+    for (NDArray& x : wide) x = in_dtype(x, DType::float64);
+    return Function(wide, params<AttendParams>(call));
+  });
 }
 
 }  // namespace
@@ -196,7 +262,9 @@ using namespace detail;
 using namespace detail::ops;
 
 void detail::add_attention_ops(OpTable& table) {
-  add_family(table, OpList<Attend, AttendGradient, Attention<false>, Attention<true>, Embedding>{});
+  add_family(table, OpList<MaskedMatMul, Attend, AttendGradient, Attention<false>, Attention<true>, Embedding>{});
+  reference::add_kernel(table, MaskedMatMul::name, float_types,
+                        []<class T>(T, const KernelCall& call) { masked_matmul_kernel<T>(call); });
   reference::add_untyped_kernel(table, Attend::name, float_types, in_whole_matrices<attended>);
   reference::add_untyped_kernel(table, AttendGradient::name, float_types, in_whole_matrices<attention_gradients>);
   cpu::add_attention(table);

@@ -65,6 +65,9 @@ void compute_with_ops(const KernelCall& call, FunctionRef<Arrays(Inputs)> comput
 /// `x` itself, once the boolean array `holds` is known to be true throughout. Otherwise the op that is running fails.
 NDArray provided(const NDArray& holds, std::string_view otherwise, const NDArray& x);
 
+/// `x` in float32 if it is of a half type, for a computation of several ops that is to round once.
+inline NDArray at_least_float32(const NDArray& x) { return is_half(x.dtype()) ? x.astype(DType::float32) : x; }
+
 Shape without_axis(const Shape& shape, int axis);
 Shape with_size(Shape shape, int axis, int64_t size);
 /// A shape of this rank in which every size but one is 1.

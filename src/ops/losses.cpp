@@ -3,9 +3,12 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/cpu/kernels.hpp"
+#include "kernels/reference/kernels.hpp"
 #include "kernels/softmax_loss.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ops/composing.hpp"
+#include "runtime/observer.hpp"
 
 namespace ndtape {
 namespace detail::ops {
@@ -15,6 +18,21 @@ using How = ndtape::Reduction;
 
 /// Stands in for what is masked out. Every loss is smooth there.
 constexpr double harmless_value = 0.5;
+
+/// The mean of the squares, which may be beyond the dtype themselves.
+struct MeanSquare : Reduction {
+  static constexpr std::string_view name = "mean_square";
+  static constexpr Kinds accepts = floats;
+  static constexpr bool needs_float = true;
+  static NDArray gradient(const NDArray& g, Input<0> x, const Params& p) {
+    return times(with_kept_axes(g, p) / (static_cast<double>(reduced_count(x->shape(), p.axes)) / 2), x);
+  }
+};
+
+/// factor · x. Where the factor is 0 that is 0, and an `x` that is not finite stays out of the factor's gradient too.
+NDArray weighed_by(const NDArray& factor, const NDArray& x) {
+  return times(factor, is_followed(factor) ? where((factor != 0) | isfinite(x), x, 0) : x);
+}
 
 void require_broadcast(std::string_view what, const NDArray* x, std::string_view target, const Shape& shape) {
   if (x != nullptr && !broadcasts_to(x->shape(), shape)) {
@@ -53,7 +71,7 @@ struct Weighting {
   /// Each loss's part of a mean's divisor, or undefined where all parts are 1.
   NDArray shares(How reduction, DType dtype) const {
     NDArray factors = weights;
-    if (label_weights.defined()) factors = weights.defined() ? weights * label_weights : label_weights;
+    if (label_weights.defined()) factors = weights.defined() ? times(weights, label_weights) : label_weights;
     if (reduction == How::mean || !factors.defined()) return kept.defined() ? kept.astype(dtype) : NDArray();
     factors = kept_or(factors, 0);
     return reduction == How::mean_by_weight ? factors : (factors != 0).astype(dtype);
@@ -61,13 +79,14 @@ struct Weighting {
 
   NDArray reduce(NDArray losses, const LossParams& p) const {
     losses = kept_or(losses, 0);
-    if (weights.defined()) losses = times(kept_or(weights, 0), losses);
+    if (weights.defined()) losses = weighed_by(kept_or(weights, 0), losses);
     if (p.reduction == How::none) return losses;
     if (p.reduction == How::sum || losses.size() == 0) return sum(losses, p.axes);
     const NDArray parts = shares(p.reduction, losses.dtype());
     if (!parts.defined()) return mean(losses, p.axes);
-    const NDArray divisor = sum(broadcast_to(parts, losses.shape()), p.axes), nothing = divisor == 0;
-    return where(nothing, 0, sum(losses, p.axes) / where(nothing, 1, divisor));
+    // The sums may overflow where the means do not.
+    const NDArray divisor = mean(broadcast_to(parts, losses.shape()), p.axes), nothing = divisor == 0;
+    return where(nothing, 0, mean(losses, p.axes) / where(nothing, 1, divisor));
   }
 
   NDArray weights;
@@ -143,11 +162,12 @@ class ClassProblem {
     return outputs_.defined() ? where(outputs_, x, other) : x;
   }
   static NDArray weighted(const NDArray& x, const NDArray& factors) {
-    return factors.defined() ? times(factors, x) : x;
+    return factors.defined() ? weighed_by(factors, x) : x;
   }
 
   NDArray weights_of_labels() const {
-    return indexed() ? take_at(class_weights_, {&labels_, 1}, {.wrap = false}) : sum(labels_ * class_weights_, -1);
+    return indexed() ? take_at(class_weights_, {&labels_, 1}, {.wrap = false})
+                     : sum(weighted(labels_, class_weights_), -1);
   }
 
   NDArray fused_losses() const {
@@ -161,9 +181,7 @@ class ClassProblem {
     if (p_.from_probabilities) return outputs_or(log(clip(x, p_.epsilon, 1 - p_.epsilon)), 0);
     if (form != ClassForm::logits) return outputs_or(x, 0);
     if (!outputs_.defined()) return log_softmax(x);
-    // An example with no class left keeps them all here, since a softmax of nothing is NaN.
-    const NDArray competing = logical_or(outputs_, !any(outputs_, -1, {.keepdims = true}));
-    return outputs_or(log_softmax(where(competing, x, -std::numeric_limits<double>::infinity())), 0);
+    return outputs_or(log_softmax(outputs_or(x, -std::numeric_limits<double>::infinity())), 0);
   }
 
   /// The probability that smoothing gives to each class of an example.
@@ -183,9 +201,9 @@ class ClassProblem {
 
   NDArray against_probabilities(const NDArray& scores, ClassForm form) const {
     const NDArray y = p_.label_smoothing == 0 ? labels_ : labels_ * (1 - p_.label_smoothing) + even_share();
-    const NDArray surprise = form == ClassForm::divergence ? log(outputs_or(y, 1)) - scores : -scores;
-    // A class of probability 0 adds nothing, even with a logit of minus infinity.
-    return sum(times(weighted(y, class_weights_), surprise), -1);
+    // A class of probability 0 adds nothing, even with a logit of minus infinity. Nor does the logarithm's slope there.
+    const NDArray surprise = form == ClassForm::divergence ? log(where(y == 0, 1, y)) - scores : -scores;
+    return sum(weighed_by(weighted(y, class_weights_), surprise), -1);
   }
 
   const ClassLoss::Params& p_;
@@ -245,6 +263,8 @@ NDArray L1Loss::compose(Inputs in, const Params& p) {
 }
 
 NDArray MseLoss::compose(Inputs in, const Params& p) {
+  if (in.size() == 2 && p.reduction == How::mean && in[0].size() > 0)
+    return apply_with<MeanSquare>({p.axes}, in[0] - in[1]);
   return loss_of_each(in, p, [](const NDArray& x, const NDArray& y) { return square(x - y); });
 }
 
@@ -287,7 +307,7 @@ NDArray CosineLoss::compose(Inputs in, const Params& p) {
 
 NDArray PoissonLoss::compose(Inputs in, const Params& p) {
   return loss_of_each(in, p, [&](const NDArray& x, const NDArray& y) {
-    return p.from_rates ? x - times(y, log(x)) : exp(x) - times(y, x);
+    return p.from_rates ? x - weighed_by(y, log(x)) : exp(x) - weighed_by(y, x);
   });
 }
 
@@ -298,7 +318,7 @@ Shape BinaryCrossEntropy::shape(Inputs in, const Params& p) {
 
 NDArray BinaryCrossEntropy::compose(Inputs in, const Params& p) {
   return loss_of_each(in, p, [&](const NDArray& x, const NDArray& y) {
-    if (!p.from_probabilities) return times(y, logaddexp(0, -x)) + times(1 - y, logaddexp(0, x));
+    if (!p.from_probabilities) return weighed_by(y, logaddexp(0, -x)) + weighed_by(1 - y, logaddexp(0, x));
     // Each side is clipped for itself, because 1 - epsilon may round to 1.
     const auto surprise = [&](const NDArray& chance) { return -log(clip(chance, p.epsilon, 1 - p.epsilon)); };
     return times(y, surprise(x)) + times(1 - y, surprise(1 - x));
@@ -378,7 +398,9 @@ NDArray SoftmaxLossGradient::gradient2(const NDArray& g, Input<0> logits, Input<
 }  // namespace detail::ops
 
 void detail::add_loss_ops(OpTable& table) {
-  add_ops<ops::LossOps>(table);
+  add_ops<ops::LossOps, OpList<ops::MeanSquare>>(table);
+  reference::add_mean_square(table);
+  cpu::add_mean_square(table);
   reference::add_softmax_loss(table);
   cpu::add_softmax_loss(table);
 }

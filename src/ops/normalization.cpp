@@ -36,10 +36,10 @@ struct NormalizeRowsGradient : OnFloats {
     return apply_with<NormalizeRowsGradient>(p, g, y, scale);
   }
   static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> y, Input<2> scale) {
-    return -scale * (g * row_means(a * y) + a * row_means(g * y));
+    return -(times(times(g, scale), row_means(times(a, y))) + times(times(a, scale), row_means(times(g, y))));
   }
   static NDArray gradient2(const NDArray& g, Input<0> a, Input<1> y, Input<2> scale, const Params& p) {
-    return g * apply_with<NormalizeRowsGradient>(p, a, y, ones_like(scale));
+    return times(g, apply_with<NormalizeRowsGradient>(p, a, y, ones_like(scale)));
   }
 };
 
@@ -57,7 +57,7 @@ struct NormalizeRows : OnFloats {
     const NDArray &y = backward.output(0), &scale = backward.output(1);
     const NDArray &g = backward.upstream(0), &by_scale = backward.upstream(1);
     NDArray total = g.defined() ? apply_with<NormalizeRowsGradient>(p, g, y, scale) : zeros_like(y);
-    if (by_scale.defined()) total = std::move(total) - by_scale * square(scale) / y.shape()[1] * y;
+    if (by_scale.defined()) total = std::move(total) - times(times(times(by_scale, scale) / y.shape()[1], scale), y);
     backward.add(0, std::move(total));
   }
 };
@@ -201,7 +201,14 @@ struct BatchNormTraining : OnFloats {
   static constexpr std::string_view name = "batch_norm_training";
   static constexpr Arity arity{1, 3};
   static constexpr bool any_rank = true;
-  using Params = BatchParams;
+  struct Params : BatchParams {
+    /// Whether to give the root of that variance, which fits the dtype where the variance may not.
+    bool deviation = false;
+    void fields(Fields& field) {
+      BatchParams::fields(field);
+      field("deviation", deviation);
+    }
+  };
   static std::vector<Shape> shapes(Inputs in, const Params& p) {
     check_epsilon(p.epsilon);
     if (in[0].rank() < 0) return {Shape::unknown(), {unknown_size}, {unknown_size}};
@@ -212,34 +219,32 @@ struct BatchNormTraining : OnFloats {
   }
   static Arrays compose(Inputs in, const Params& p) {
     const int axis = channel_axis(in[0], p.channels_last);
-    Ints others;
-    for (int other = 0; other < in[0].rank(); ++other) others.push_back(other);
-    others = without_axis(others, axis);
-    const auto count = static_cast<double>(reduced_count(in[0].shape(), others));
-    const auto [average, variance] = moments(in[0], others);
-    const NDArray* inputs[5] = {&in[0], &average, &variance};
-    for (int i = 1; i < in.size(); ++i) inputs[i + 2] = &in[i];
-    return {BatchNorm::compose({inputs, in.size() + 2}, p), average, variance * (count / (count - 1))};
+    const int64_t channels = in[0].shape()[axis];
+    const NDArray x = moveaxis(in[0], axis, 0),
+                  rows = reshape(x, {channels, element_count(without_axis(x.shape(), 0))});
+    const NDArray y = moveaxis(reshape(normalized(rows, rows.shape()[1], {p.epsilon}), x.shape()), 0, axis);
+    return {p.applied(y, in, 1, along_axis(y.rank(), axis, channels)).contiguous(), mean(rows, 1),
+            (p.deviation ? stddev : var)(rows, 1, {.correction = 1})};
   }
 };
 
 struct Standardize : Normalisation {
   static constexpr std::string_view name = "standardize";
   static NDArray compose(Inputs in, const Params& p) {
-    const NDArray& x = in[0];
-    if (x.size() == 0) return x.copy();
-    // The deviation of a constant slice need not round to 0.
-    const NDArray constant = max(x, p.axes, {.keepdims = true}) == min(x, p.axes, {.keepdims = true});
-    const NDArray rough = x - mean(x, p.axes, {.keepdims = true});
-    const NDArray deviation = where(constant, 1, stddev(x, p.axes, {.keepdims = true}));
-    return where(constant, 0, (rough - mean(rough, p.axes, {.keepdims = true})) / deviation);
+    return LayerNorm<true>::compose(in, {{p.axes, 0}, {}}).contiguous();
   }
 };
 
-/// Moves a running statistic towards a batch's, and returns `result`, which in a graph then needs that write.
-NDArray with_statistic_updated(const NDArray& result, const NDArray& statistic, const NDArray& batch, double momentum) {
+/// Moves a running statistic towards a batch's, or its square, and returns `result`, which in a graph then needs that
+/// write.
+NDArray with_statistic_updated(const NDArray& result, const NDArray& statistic, const NDArray& batch, bool squared,
+                               double momentum) {
   const NDArray running = substituted(statistic);
-  const auto updated = [&] { return running + (stop_gradient(batch) - running) * momentum; };
+  const auto updated = [&] {
+    const NDArray x = stop_gradient(batch).astype(DType::float64), share = times(momentum, x);
+    const NDArray kept = times(1 - momentum, running.astype(DType::float64));
+    return (kept + (squared ? times(share, x) : share)).astype(running.dtype());
+  };
   if (const Symbol* symbol = symbol_of(running)) return symbol->assigned_before(updated(), result);
   if (symbol_of(batch) != nullptr) refuse("to train in a graph, the running statistics must be variables of it");
   without_recording([&] { running.assign(updated()); });
@@ -289,14 +294,21 @@ NDArray batch_norm(const NDArray& x, const NDArray& running_mean, const NDArray&
     if (!options.training) return apply_present<BatchNorm>(p, {&x, &running_mean, &running_variance}, {&weight, &bias});
     if (!(options.momentum >= 0 && options.momentum <= 1))
       refuse("momentum is {}, and must be from 0 to 1", options.momentum);
-    const Arrays y = dispatch_all(op_of<BatchNormTraining>(), present_operands({&x}, {&weight, &bias}), &p);
+    // The statistics of half types stay in float32, and only the result is rounded.
+    DType dtype = x.dtype();
+    for (const NDArray* other : {&weight, &bias})
+      dtype = other->defined() ? promote_types(dtype, other->dtype()) : dtype;
+    const NDArray input = is_half(dtype) ? x.astype(DType::float32) : x;
+    const BatchNormTraining::Params training{p, true};
+    Arrays y = dispatch_all(op_of<BatchNormTraining>(), present_operands({&input}, {&weight, &bias}), &training);
+    if (is_half(dtype)) y[0] = y[0].astype(dtype);
     if (!running_mean.defined()) return y[0];
     for (const NDArray& running : {running_mean, running_variance}) {
       agreed_shape("a running statistic", running.shape(), "the channels", y[1].shape());
       if (!is_floating(running.dtype())) refuse("a running statistic is {}, and must be floating", running.dtype());
     }
-    const NDArray result = with_statistic_updated(y[0], running_mean, y[1], options.momentum);
-    return with_statistic_updated(result, running_variance, y[2], options.momentum);
+    const NDArray result = with_statistic_updated(y[0], running_mean, y[1], false, options.momentum);
+    return with_statistic_updated(result, running_variance, y[2], true, options.momentum);
   });
 }
 

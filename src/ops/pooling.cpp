@@ -1,5 +1,7 @@
 #include "ndtape/ops/pooling.hpp"
 
+#include <bit>
+
 #include "kernels/pooling.hpp"
 #include "ndtape/ops/scatter.hpp"
 #include "ops/resampling.hpp"
@@ -19,13 +21,13 @@ Shape windowed_shape(const Shape& x, const PoolWindowParams& p) {
   return joined({x[0], x[1]}, p.size);
 }
 
-PoolWindowParams sized_like(PoolWindowParams p, const Layout& result) {
+WindowSumParams sized_like(WindowSumParams p, const Layout& result) {
   p.size = spatial_sizes(result.shape);
   return p;
 }
 
 struct OverWindows : OnFloats {
-  using Params = PoolWindowParams;
+  using Params = WindowSumParams;
   static Shape shape(Inputs in, const Params& p) { return windowed_shape(in[0].shape(), p); }
 };
 
@@ -128,10 +130,14 @@ struct Pooling {
     }
   }
   PoolWindowParams windows() const { return {sliding.windows, kernel}; }
+  /// Scaled down by a power of two, so that no sum overflows.
+  WindowSumParams sums() const {
+    return {windows(), 1 / static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(element_count(kernel))))};
+  }
 
-  /// How many cells each window counts.
+  /// How many cells each window counts, scaled as the sums are.
   NDArray counts(bool count_padding, DType dtype) const {
-    PoolWindowParams p = windows();
+    WindowSumParams p = sums();
     Ints sizes = x.sizes;
     for (int axis = 0; count_padding && axis < x.axes(); ++axis)
       sizes[axis] += std::exchange(p.before[axis], 0) + sliding.after[axis];
@@ -165,7 +171,7 @@ struct AvgPool : Pool {
   static constexpr bool needs_float = true;
   static NDArray compose(Inputs in, const Params& p) {
     const Pooling pooling(in[0].shape(), p);
-    return pooling.x.from_kernel(apply_with<WindowSum>(pooling.windows(), pooling.x.to_kernel(in[0])) /
+    return pooling.x.from_kernel(apply_with<WindowSum>(pooling.sums(), pooling.x.to_kernel(in[0])) /
                                  pooling.counts(p.count_padding, in[0].dtype()));
   }
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/composing.hpp"
 #include "ops/resampling.hpp"
 #include "ops/windows.hpp"
 
@@ -47,7 +48,7 @@ struct Resize : Definition {
   static NDArray compose(Inputs in, const Params& p) {
     const SpatialLayout x(in[0].shape(), p.channels_last);
     const Ints wanted = sizes(x, p);
-    NDArray y = in[0];
+    NDArray y = p.mode == Interpolation::nearest ? in[0] : at_least_float32(in[0]);
     for (int axis = x.axes() - 1; axis >= 0; --axis) {
       const auto cells = static_cast<double>(x.sizes[axis]), size = static_cast<double>(wanted[axis]);
       const auto scaled = [&](double at) { return p.scale ? at / *p.scale : at * cells / size; };
@@ -58,7 +59,7 @@ struct Resize : Definition {
       };
       y = resample(y, axis + (p.channels_last ? 1 : 2), wanted[axis], {p.mode, position});
     }
-    return y;
+    return in_dtype(y, in[0].dtype());
   }
 };
 

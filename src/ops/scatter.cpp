@@ -31,19 +31,25 @@ struct PutExtreme : Put {
   }
 };
 
+/// Floats as float64, whose range and precision hold a long sum or product of narrower ones.
+NDArray widened(const NDArray& x) {
+  return is_inexact(x.dtype()) ? in_dtype(x, promote_types(x.dtype(), DType::float64)) : x;
+}
+
 /// `x` times or over the product of the updates to each element. They are sorted by their place and multiplied in
 /// pairs, fours and so on. That never divides, so zeros are safe at every order of derivative.
 NDArray scaled_at(const NDArray& x, const NDArray& updates, Indices indices, const IndexParams& p, bool divides) {
   const NDArray places = take_at(apply<Positions>(x), indices, p), order = argsort(flatten(places));
   const NDArray sorted = take(flatten(places), order, 0);
-  NDArray factors = take(flatten(broadcast_to(updates, places.shape())), order, 0);
+  NDArray factors = take(flatten(broadcast_to(widened(updates), places.shape())), order, 0);
   for (int64_t gap = 1; gap < sorted.size(); gap *= 2) {
     const Range earlier = range(none, -gap), later = range(gap, none);
     const NDArray product = where(sorted(later) == sorted(earlier), factors(later) * factors(earlier), factors(later));
     factors = concat({factors(range(none, gap)), product});
   }
   const NDArray flat = flatten(x), old = take(flat, sorted, 0);
-  return reshape(put_at(flat, divides ? old / factors : old * factors, {&sorted, 1}, {}), x.shape());
+  const NDArray scaled = in_dtype(divides ? old / factors : old * factors, x.dtype());
+  return reshape(put_at(flat, scaled, {&sorted, 1}, {}), x.shape());
 }
 
 NDArray combine_at(const NDArray& x, const NDArray& updates, Indices indices, const IndexParams& p, Scatter how) {
@@ -196,9 +202,10 @@ struct SegmentMean : Segments {
   static constexpr std::string_view name = "segment_mean";
   static constexpr bool needs_float = true;
   static NDArray compose(Inputs in, const Params& p) {
-    const NDArray sums = SegmentSum::compose(in, p);
+    const NDArray x = widened(in[0]);
+    const NDArray sums = combine_at(zeros(shape(in, p), x.dtype()), x, {&in[1], 1}, {.wrap = false}, Scatter::add);
     const NDArray sizes = put_at(zeros({p.count}, DType::int64), 1, {&in[1], 1}, {{}, true});
-    return sums / reshape(maximum(sizes, 1), along_axis(sums.rank(), 0, p.count));
+    return in_dtype(sums / reshape(maximum(sizes, 1), along_axis(sums.rank(), 0, p.count)), in[0].dtype());
   }
 };
 

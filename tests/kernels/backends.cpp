@@ -15,8 +15,9 @@ namespace ndtape::test {
 namespace {
 
 Family family_of(const Op& op) {
-  static const std::set<std::string_view> reductions{"sum", "mean",   "max",   "min",       "argmax",  "argmin",
-                                                     "var", "stddev", "norm2", "logsumexp", "softmax", "log_softmax"};
+  static const std::set<std::string_view> reductions{"sum",       "mean",    "max",        "min",   "argmax",
+                                                     "argmin",    "var",     "stddev",     "norm2", "mean_square",
+                                                     "logsumexp", "softmax", "log_softmax"};
   if (definition_of(op).elementwise) return Family::elementwise;
   if (std::ranges::any_of(
           std::array{"convolve", "window_max", "normalize_rows", "attend", "softmax_loss", "adam_step", "squares_step"},

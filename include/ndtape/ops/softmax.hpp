@@ -46,7 +46,7 @@ using SoftmaxOps = OpList<Softmax, LogSoftmax, LogSumExp>;
 
 }  // namespace detail::ops
 
-/// exp(x), scaled to sum to 1 over these axes.
+/// exp(x), scaled to sum to 1 over these axes. A slice of nothing but minus infinity gives zeros.
 inline NDArray softmax(const NDArray& x, const Axes& axes = -1) {
   return detail::apply_with<detail::ops::Softmax>({axes}, x);
 }

@@ -1,7 +1,10 @@
 // Attention for a block of queries at a time, so that only that block's scores exist. The gradient computes them again.
+// A result that is not finite may come from a masked key or value, or from a score that overflows. The reference
+// kernel, which minds both, then computes it again.
 
 #include "kernels/attention.hpp"
 
+#include <atomic>
 #include <limits>
 
 #include "kernels/cpu/gemm.hpp"
@@ -39,6 +42,8 @@ template <class T> class Attention {
         heads_(element_count(sub_shape(call.input(first).shape, 0, call.input(first).shape.rank() - 2))),
         block_(std::clamp<int64_t>((1 << 15) / std::max<int64_t>(keys_, 1) / 6 * 6, 48, 384)) {}
 
+  bool finite() const { return finite_.load(std::memory_order_relaxed); }
+
   void forward() const {
     const int64_t blocks = (queries_ + block_ - 1) / block_;
     share_work(heads_ * blocks, work(std::min(block_, queries_)), [&](int64_t begin, int64_t end) {
@@ -48,6 +53,7 @@ template <class T> class Attention {
         const int64_t seen = weigh(head, row, rows, weights.begin());
         gemm_serial<T>(rows, values_, seen, {weights.begin(), seen, 1}, matrix(first_ + 2, head),
                        output(0, head) + row * values_, values_, false);
+        check(output(0, head) + row * values_, rows * values_);
       }
     });
   }
@@ -60,11 +66,20 @@ template <class T> class Attention {
         std::fill_n(output(2, head), keys_ * values_, T{0});
         for (int64_t row = 0; row < queries_; row += block_)
           backward_block(head, row, std::min(block_, queries_ - row), weights.begin(), slopes.begin());
+        check(output(0, head), queries_ * features_);
+        check(output(1, head), keys_ * features_);
+        check(output(2, head), keys_ * values_);
       }
     });
   }
 
  private:
+  void check(const T* results, int64_t count) const {
+    // Zero times anything that is not finite is NaN.
+    const auto zeroed = [](V x) HWY_ATTR { return x * hn::Zero(D()); };
+    if (sum_row<T>(count, zeroed, results) != 0) finite_.store(false, std::memory_order_relaxed);
+  }
+
   int64_t work(int64_t rows) const { return rows * keys_ * (2 + (features_ + values_) / 16); }
 
   Matrix<T> matrix(int input, int64_t head) const {
@@ -88,8 +103,9 @@ template <class T> class Attention {
     for (int64_t i = 0; i < rows; ++i) {
       T* const scores = weights + i * seen;
       const int64_t count = causal_ ? std::min(seen, row + i + 1) : seen;
-      scale_and_add(scores, count, bias.data != nullptr ? starting_at(bias, row + i, 0) : bias);
-      softmax(scores, count);
+      const Matrix<T> biases = bias.data != nullptr ? starting_at(bias, row + i, 0) : bias;
+      scale_and_add(scores, count, biases);
+      if (!softmax(scores, count) && sees_any(biases, count)) finite_.store(false, std::memory_order_relaxed);
       std::fill(scores + count, scores + seen, T{0});
     }
     return seen;
@@ -109,7 +125,15 @@ template <class T> class Attention {
     }
   }
 
-  static void softmax(T* scores, int64_t count) {
+  static bool sees_any(const Matrix<T>& bias, int64_t count) {
+    for (int64_t j = 0; j < count; ++j) {
+      if (bias.data == nullptr || bias.data[j * bias.column_stride] != lowest) return true;
+    }
+    return false;
+  }
+
+  /// Returns false if every score is minus infinity.
+  static bool softmax(T* scores, int64_t count) {
     const D d;
     V most = hn::Set(d, lowest);
     int64_t j = 0;
@@ -125,6 +149,7 @@ template <class T> class Attention {
     const V factor = hn::Set(d, total == 0 ? T{0} : static_cast<T>(1 / total));
     map_row(
         count, scores, [&](V e) HWY_ATTR { return e * factor; }, scores);
+    return total != 0;
   }
 
   void backward_block(int64_t head, int64_t row, int64_t rows, T* weights, T* slopes) const {
@@ -152,10 +177,13 @@ template <class T> class Attention {
   bool causal_;
   T scale_;
   int64_t queries_, keys_, features_, values_, heads_, block_;
+  mutable std::atomic<bool> finite_{true};
 };
 
 template <class T> void attend_in(const KernelCall& call) {
-  call.num_outputs() == 1 ? Attention<T>(call, 0).forward() : Attention<T>(call, 1).backward();
+  const Attention<T> attention(call, call.num_outputs() == 1 ? 0 : 1);
+  call.num_outputs() == 1 ? attention.forward() : attention.backward();
+  if (!attention.finite()) call_of(call).op.kernel(Backend::reference, dtype_of<T>)(call);
 }
 
 void attend(const KernelCall& call) {

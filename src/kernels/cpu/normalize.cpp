@@ -1,6 +1,7 @@
 #include "kernels/normalize.hpp"
 
 #include <cmath>
+#include <limits>
 
 #include "kernels/cpu/simd.hpp"
 #include "kernels/dense.hpp"
@@ -19,6 +20,10 @@ using std::int64_t;
 
 template <class T> struct Normalizer {
   using V = hn::Vec<hn::ScalableTag<T>>;
+  static constexpr double largest = std::numeric_limits<T>::max();
+  /// Below this, squares that matter may have underflowed.
+  static constexpr double least_spread = std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon();
+
   static HWY_INLINE V splat(double x) { return hn::Set(hn::ScalableTag<T>(), static_cast<T>(x)); }
 
   /// Returns the scale.
@@ -34,7 +39,9 @@ template <class T> struct Normalizer {
                                           n
                                     : 0);
     const auto square = [&](V v) HWY_ATTR { return (v - rough - rest) * (v - rough - rest); };
-    const auto scale = static_cast<T>(1 / std::sqrt(sum_row<T>(count, square, x) / n + p.epsilon));
+    const double spread = sum_row<T>(count, square, x) / n + p.epsilon;
+    if (HWY_UNLIKELY(!(spread >= least_spread && spread <= largest))) return reference::normalize_row(x, y, count, p);
+    const auto scale = static_cast<T>(1 / std::sqrt(spread));
     const V factor = splat(scale);
     map_row(
         count, y, [&](V v) HWY_ATTR { return (v - rough - rest) * factor; }, x);
@@ -43,14 +50,12 @@ template <class T> struct Normalizer {
 
   static void backward(const T* g, const T* y, T scale, T* out, int64_t count, bool centered) {
     const auto n = static_cast<double>(count);
-    const V mean = splat(centered ? sum_row<T>(
-                                        count, [](V v) HWY_ATTR { return v; }, g) /
-                                        n
-                                  : 0);
-    const V along = splat(sum_row<T>(
-                              count, [](V a, V b) HWY_ATTR { return a * b; }, g, y) /
-                          n),
-            factor = splat(scale);
+    const auto itself = [](V v) HWY_ATTR { return v; };
+    const auto product = [](V a, V b) HWY_ATTR { return a * b; };
+    const double total = centered ? sum_row<T>(count, itself, g) : 0, projection = sum_row<T>(count, product, g, y);
+    if (HWY_UNLIKELY(!(std::abs(total) + std::abs(projection) <= largest)))
+      return reference::normalize_row_gradient(g, y, scale, out, count, centered);
+    const V mean = splat(total / n), along = splat(projection / n), factor = splat(scale);
     map_row(
         count, out, [&](V a, V b) HWY_ATTR { return hn::NegMulAdd(b, along, a - mean) * factor; }, g, y);
   }

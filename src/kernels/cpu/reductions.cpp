@@ -141,19 +141,28 @@ template <class T, bool Root> void spread(const KernelCall& call) {
             [&](Panel<T>& panel) { write_squares(panel, true, p.divisor(panel.count()), Root); });
 }
 
+template <class T> void mean_square(const KernelCall& call) {
+  reduce<T>(call, reduced_axes(call), Reading::once,
+            [](Panel<T>& panel) { write_squares(panel, false, static_cast<double>(panel.count()), false); });
+}
+
 template <class T> void norm2(const KernelCall& call) {
   reduce<T>(call, reduced_axes(call), Reading::once, [](Panel<T>& panel) { write_squares(panel, false, 1, true); });
 }
+
+/// Whether a group with this maximum has nothing but minus infinity, which gives probabilities of 0.
+template <class T> bool is_masked(T largest) { return largest == -std::numeric_limits<T>::infinity(); }
 
 template <class T> void softmax(const KernelCall& call) {
   reduce<T>(call, params<ops::Normalisation::Params>(call).axes, Reading::through_exp, [](Panel<T>& panel) {
     const Passes<T>& all = passes<T>();
     PerGroup<T> shifts, totals;
     panel.fold(all.max, {}, shifts);
+    for (int64_t g = 0; g < panel.groups(); ++g) shifts[g] = is_masked(shifts[g]) ? 0 : shifts[g];
     // Exponentials that cannot be kept are computed twice.
     const bool kept = panel.try_replace(all.scaled_exponential, {.origin = shifts.data()});
     panel.fold(kept ? all.sum : all.exponentials, {.origin = shifts.data()}, totals);
-    for (int64_t g = 0; g < panel.groups(); ++g) totals[g] = 1 / totals[g];
+    for (int64_t g = 0; g < panel.groups(); ++g) totals[g] = 1 / (totals[g] == 0 ? 1 : totals[g]);
     panel.map(kept ? all.scaled : all.scaled_exponential, {.origin = shifts.data(), .scale = totals.data()});
   });
 }
@@ -171,7 +180,10 @@ template <class T> struct LogSum {
 
 template <class T> void log_softmax(const KernelCall& call) {
   reduce<T>(call, params<ops::Normalisation::Params>(call).axes, Reading::through_exp, [](Panel<T>& panel) {
-    const LogSum<T> sums(panel);
+    LogSum<T> sums(panel);
+    for (int64_t g = 0; g < panel.groups(); ++g) {
+      if (is_masked(sums.shifts[g])) sums.shifts[g] = sums.rests[g] = 0;
+    }
     panel.map(passes<T>().shifted, {.origin = sums.shifts.data(), .offset = sums.rests.data()});
   });
 }
@@ -184,6 +196,11 @@ template <class T> void logsumexp(const KernelCall& call) {
 }
 
 }  // namespace
+
+void add_mean_square(const OpTable& table) {
+  for_each_type(float_types,
+                [&]<class T>(T) { table.add_kernel("mean_square", Backend::cpu, dtype_of<T>, mean_square<T>); });
+}
 
 void add_reductions(const OpTable& table) {
   for_each_type(float_types, [&]<class T>(T) {

@@ -1,4 +1,5 @@
 // Cross entropy against class indices. Short rows go one to a lane, and long ones are read along their length.
+// A row of nothing but minus infinity has probabilities of 0: its maximum is taken to be finite, and its total to be 1.
 
 #include "kernels/softmax_loss.hpp"
 
@@ -34,7 +35,7 @@ template <class T> struct RowsInLanes {
       const T* logits = rows.logits(first + std::min(lane, count - 1));
       for (int64_t c = 0; c < rows.classes; ++c) exponentials[c][lane] = logits[c * rows.class_stride];
     }
-    largest = hn::Set(d, -std::numeric_limits<T>::infinity());
+    largest = hn::Set(d, std::numeric_limits<T>::lowest());
     for (int64_t c = 0; c < rows.classes; ++c) largest = hn::Max(largest, hn::LoadU(d, exponentials[c]));
     total = hn::Zero(d);
     for (int64_t c = 0; c < rows.classes; ++c) {
@@ -42,6 +43,7 @@ template <class T> struct RowsInLanes {
       hn::StoreU(e, d, exponentials[c]);
       total = total + e;
     }
+    total = hn::IfThenElse(total == hn::Zero(d), hn::Set(d, T{1}), total);
   }
 
   hn::Vec<D> largest, total;
@@ -60,7 +62,7 @@ template <class T> class LongRow {
 
   /// A NaN may be missed here. It shows in the exponentials.
   HWY_INLINE T largest() const {
-    auto even = hn::Set(D(), lowest), odd = even;
+    auto even = hn::Set(D(), std::numeric_limits<T>::lowest()), odd = even;
     for (int64_t c = 0; c < classes_; c += 2 * lanes) {
       even = hn::Max(even, load(c));
       odd = hn::Max(odd, load(c + lanes));
@@ -83,7 +85,7 @@ template <class T> class LongRow {
       }
       total += hn::GetLane(hn::SumOfLanes(d, part));
     }
-    return total;
+    return total == 0 ? 1 : total;
   }
 
  private:

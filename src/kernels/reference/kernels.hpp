@@ -58,6 +58,7 @@ void add_logic(const OpTable& table);
 void add_functions(const OpTable& table);
 void add_creation(const OpTable& table);
 void add_movement(const OpTable& table);
+void add_mean_square(const OpTable& table);
 void add_put_extreme(const OpTable& table);
 void add_reductions(const OpTable& table);
 void add_statistics(const OpTable& table);

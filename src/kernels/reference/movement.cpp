@@ -1,9 +1,11 @@
 // Kernels that move elements without computing on them.
 
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/copy.hpp"
 #include "kernels/reference/kernels.hpp"
+#include "kernels/reference/repeats.hpp"
 #include "ndtape/ops/gather.hpp"
 #include "ndtape/ops/joining.hpp"
 #include "ops/put_extreme.hpp"
@@ -52,17 +54,28 @@ class Indexed {
     outer_.simplify(Visit::in_order);
   }
 
+  const NDArray& offsets() const noexcept { return offsets_; }
+  /// The elements that one combination of indices chooses, for one position on the axes before them.
+  std::int64_t slice_size() const noexcept { return inner_.size(); }
+
   /// Calls `f(run)` with the array as the run's array 0 and the values as array 1, in the order of the indices.
   template <class F> void for_each_run(const RawArray& array, const RawArray& values, const F& f) const {
+    for_each_run_at(array, values, [&](const Run& run, std::int64_t, std::int64_t) { f(run); });
+  }
+
+  /// Calls `f(run, the position among the indices, the run's start within its slice)`.
+  template <class F> void for_each_run_at(const RawArray& array, const RawArray& values, const F& f) const {
     if (inner_.size() == 0) return;
     const auto* offsets = raw(offsets_).data<const std::int64_t>();
     const auto [array_stride, value_stride] = inner_.axis(0).strides;
     Run run{{}, {array_stride, value_stride}, 0};
     outer_.for_each([&](const auto& at) {
+      std::int64_t start = 0;
       inner_.for_each_run(0, inner_.size(), [&](const auto& within, std::int64_t count) {
         run.data = {array.bytes() + at[0] + offsets[at[2]] + within[0], values.bytes() + at[1] + within[1]};
         run.count = count;
-        f(run);
+        f(run, at[2], start);
+        start += count;
       });
     });
   }
@@ -107,15 +120,61 @@ template <class T> T added(T a, T b) {
   }
 }
 
+template <class T> void add_run(const Run& run) {
+  for (std::int64_t i = 0; i < run.count; ++i) run.at<T>(0, i) = added(run.at<T>(0, i), run.at<T>(1, i));
+}
+
+/// Adds values at indices. Those of an index that repeats are summed in a wider type, and rounded once.
+template <class T> class WideSums {
+  using Sum = std::conditional_t<sizeof(T) == 2, double, Wide<T>>;
+
+ public:
+  explicit WideSums(const Indexed& indexed)
+      : indexed_(indexed),
+        repeats_(indexed.offsets()),
+        sums_(allocate({repeats_.count(), indexed.slice_size(), std::int64_t{sizeof(Sum)}}, DType::uint8)) {}
+
+  void add(const RawArray& array, const RawArray& values) const {
+    indexed_.for_each_run_at(array, values, [&](const Run& run, std::int64_t position, std::int64_t start) {
+      const auto [group, first, last] = repeats_[position];
+      if (first && last) return add_run<T>(run);
+      Sum* const sums = static_cast<Sum*>(raw(sums_).base) + group * indexed_.slice_size() + start;
+      const std::int64_t count = run.count;
+      for (std::int64_t i = 0; first && i < count; ++i) sums[i] = cast<Sum>(run.at<T>(0, i));
+      if (run.strides[1] == sizeof(T)) {
+        const T* const terms = &run.at<T>(1, 0);
+        for (std::int64_t i = 0; i < count; ++i) sums[i] += cast<Sum>(terms[i]);
+      } else {
+        for (std::int64_t i = 0; i < count; ++i) sums[i] += cast<Sum>(run.at<T>(1, i));
+      }
+      for (std::int64_t i = 0; last && i < count; ++i) run.at<T>(0, i) = cast<T>(sums[i]);
+    });
+  }
+
+ private:
+  /// `convert` does not know the widest complex type.
+  template <class To, class From> static To cast(From x) {
+    if constexpr (sizeof(T) == 2) {
+      return convert<To>(x);
+    } else {
+      return static_cast<To>(x);
+    }
+  }
+
+  const Indexed& indexed_;
+  Repeats repeats_;
+  NDArray sums_;
+};
+
 template <class T> void put(const KernelCall& call) {
   const auto& p = params<ops::PutParams>(call);
   const RawArray &out = call.output(), &values = call.input(1);
   const Indexed indexed(call, 2, p, out, values);
   if (out.bytes() != call.input(0).bytes()) convert_elements(out, call.input(0));
-  indexed.for_each_run(out, values, [&](const Run& run) {
-    if (!p.accumulate) return copy_run<T>(run, 0, 1);
-    for (std::int64_t i = 0; i < run.count; ++i) run.at<T>(0, i) = added(run.at<T>(0, i), run.at<T>(1, i));
-  });
+  if constexpr (!std::is_integral_v<T>) {
+    if (p.accumulate && indexed.offsets().size() > 1) return WideSums<T>(indexed).add(out, values);
+  }
+  indexed.for_each_run(out, values, [&](const Run& run) { p.accumulate ? add_run<T>(run) : copy_run<T>(run, 0, 1); });
 }
 
 template <class T> void put_extreme(const KernelCall& call) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "kernels/dense.hpp"
 #include "kernels/reference/kernels.hpp"
@@ -23,14 +24,13 @@ void for_each_tile(const KernelCall& call, const Windows& windows, FunctionRef<v
   });
 }
 
-Windows windows_of(const KernelCall& call, const RawArray& plane, const RawArray& grid) {
-  const auto& p = params<PoolWindowParams>(call);
+Windows windows_of(const PoolWindowParams& p, const RawArray& plane, const RawArray& grid) {
   return {p, plane.shape, grid.shape, p.kernel};
 }
 
 template <class T> void window_max(const KernelCall& call) {
   using Limits = std::numeric_limits<T>;
-  const Windows windows = windows_of(call, call.input(0), call.output());
+  const Windows windows = windows_of(params<PoolWindowParams>(call), call.input(0), call.output());
   const Dense<T> x(call, 0);
   for_each_tile(call, windows, [&](const WindowTile& tile, int64_t plane) {
     const int64_t first = plane * windows.count() + tile.begin, step = tile.step;
@@ -53,26 +53,71 @@ template <class T> void window_max(const KernelCall& call) {
   });
 }
 
-/// Sums each window, or with `Spread` adds each window's value to its cells.
-template <class T, bool Spread> void window_sum(const KernelCall& call) {
-  const Windows windows =
-      Spread ? windows_of(call, call.output(), call.input(0)) : windows_of(call, call.input(0), call.output());
+/// A sum of more terms is taken in a wider type.
+constexpr int64_t most_narrow_terms = 64;
+
+/// Adds each window's cells to its sum, or with `Spread` each window's value to its cells.
+template <class T, bool Spread, class Sum> void add_windows(const KernelCall& call, const Windows& windows, Sum* to) {
   const Dense<T> from(call, 0);
-  T* const to = call.output().data<T>();
-  std::fill_n(to, call.output().size, T{0});
+  const auto scale = static_cast<Sum>(params<WindowSumParams>(call).scale);
   for_each_tile(call, windows, [&](const WindowTile& tile, int64_t plane) {
+    const Sum factor = scale;
     for (int64_t tap = 0; tap < tile.taps; ++tap) {
       for (const Segment& segment : tile.segments(tap)) {
         const int64_t window = plane * windows.count() + tile.begin + segment.window;
         const int64_t cell = plane * tile.cells + segment.cell, step = tile.step, count = segment.count;
         for (int64_t i = 0; i < count; ++i)
-          to[Spread ? cell + i * step : window + i] += from[Spread ? window + i : cell + i * step];
+          to[Spread ? cell + i * step : window + i] += from[Spread ? window + i : cell + i * step] * factor;
       }
     }
   });
 }
 
-/// Reads each plane at its positions, or with `Spread` adds to it there. A position of -1 stands for no cell.
+template <class T> void narrow_into(T* to, const std::vector<Wide<T>>& sums) {
+  std::transform(sums.begin(), sums.end(), to, [](Wide<T> sum) { return static_cast<T>(sum); });
+}
+
+template <class T, bool Spread> void window_sum(const KernelCall& call) {
+  const auto& p = params<WindowSumParams>(call);
+  const Windows windows =
+      Spread ? windows_of(p, call.output(), call.input(0)) : windows_of(p, call.input(0), call.output());
+  T* const to = call.output().data<T>();
+  if (windows.taps() <= most_narrow_terms) {
+    std::fill_n(to, call.output().size, T{0});
+    return add_windows<T, Spread>(call, windows, to);
+  }
+  std::vector<Wide<T>> sums(static_cast<std::size_t>(call.output().size));
+  add_windows<T, Spread>(call, windows, sums.data());
+  narrow_into(to, sums);
+}
+
+/// A position of -1 stands for no cell.
+int64_t checked_cell(int64_t cell, int64_t cells) {
+  if (cell < -1 || cell >= cells) refuse("position {} is out of range for {} cells", cell, cells);
+  return cell;
+}
+
+/// Sets a plane to the sums of the values at each position. `terms` has room for a count for each cell.
+template <class T>
+void place(T* plane, int64_t cells, const T* values, const int64_t* positions, int64_t count, std::uint8_t* terms) {
+  std::fill_n(plane, cells, T{0});
+  std::fill_n(terms, cells, 0);
+  bool crowded = false;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t cell = checked_cell(positions[i], cells);
+    if (cell < 0) continue;
+    plane[cell] += values[i];
+    crowded |= ++terms[cell] > most_narrow_terms;
+  }
+  if (!crowded) return;
+  std::vector<Wide<T>> sums(static_cast<std::size_t>(cells));
+  for (int64_t i = 0; i < count; ++i) {
+    if (positions[i] >= 0) sums[static_cast<std::size_t>(positions[i])] += values[i];
+  }
+  narrow_into(plane, sums);
+}
+
+/// Reads each plane at its positions, or with `Spread` adds to it there.
 template <class T, bool Spread> void at_positions(const KernelCall& call) {
   const RawArray& planes = Spread ? call.output() : call.input(0);
   const int64_t count = planes.shape[0] * planes.shape[1], cells = planes.size / count;
@@ -81,13 +126,15 @@ template <class T, bool Spread> void at_positions(const KernelCall& call) {
   const Dense<int64_t> positions(call, 1);
   share_work(count, cells + each, [&](int64_t begin, int64_t end) {
     T* const to = call.output().data<T>();
-    for (int64_t plane = begin; plane < end; ++plane) {
-      if (Spread) std::fill_n(to + plane * cells, cells, T{0});
-      for (int64_t i = plane * each; i < (plane + 1) * each; ++i) {
-        const int64_t cell = positions[i];
-        if (cell < -1 || cell >= cells) refuse("position {} is out of range for {} cells", cell, cells);
-        if (!Spread) to[i] = cell < 0 ? T{0} : from[plane * cells + cell];
-        if (Spread && cell >= 0) to[plane * cells + cell] += from[i];
+    if constexpr (Spread) {
+      const Buffer<std::uint8_t> terms({cells});
+      for (int64_t plane = begin; plane < end; ++plane)
+        place(to + plane * cells, cells, from.begin() + plane * each, positions.begin() + plane * each, each,
+              terms.begin());
+    } else {
+      for (int64_t plane = begin; plane < end; ++plane) {
+        for (int64_t i = plane * each; i < (plane + 1) * each; ++i)
+          to[i] = checked_cell(positions[i], cells) < 0 ? T{0} : from[plane * cells + positions[i]];
       }
     }
   });

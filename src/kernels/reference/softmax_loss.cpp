@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "kernels/reference/kernels.hpp"
 
@@ -14,6 +15,8 @@ template <class T> class ShiftedLogits {
   ShiftedLogits(const SoftmaxRows<T>& rows, std::int64_t row) : logits_(rows.logits(row)), stride_(rows.class_stride) {
     for (std::int64_t c = 0; c < rows.classes; ++c) largest_ = std::max(largest_, logits_[c * stride_]);
     for (std::int64_t c = 0; c < rows.classes; ++c) total += std::exp((*this)[c]);
+    // Nothing but minus infinity gives probabilities of 0.
+    if (total == 0) total = 1;
   }
   Wide<T> operator[](std::int64_t c) const { return static_cast<Wide<T>>(logits_[c * stride_]) - largest_; }
 
@@ -22,7 +25,7 @@ template <class T> class ShiftedLogits {
  private:
   const T* logits_;
   std::int64_t stride_;
-  T largest_ = logits_[0];
+  T largest_ = std::numeric_limits<T>::lowest();
 };
 
 }  // namespace

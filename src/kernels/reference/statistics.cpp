@@ -41,7 +41,12 @@ template <class T> struct Exponentials {
 
 template <class T> void softmax(const KernelCall& call, bool logarithm) {
   for_each_group(call.input(0), call.output(), params<ops::Normalisation::Params>(call).axes, [&](const Group& group) {
-    const Exponentials<T> sum(group);
+    Exponentials<T> sum(group);
+    // Nothing but minus infinity gives probabilities of 0.
+    if (sum.shift == -std::numeric_limits<T>::infinity()) {
+      sum.shift = 0;
+      sum.total = 1;
+    }
     const Wide<T> log_total = std::log(sum.total);
     group.map<T, T>([&](Wide<T> x) {
       return static_cast<T>(logarithm ? x - sum.shift - log_total : std::exp(x - sum.shift) / sum.total);
@@ -50,6 +55,16 @@ template <class T> void softmax(const KernelCall& call, bool logarithm) {
 }
 
 }  // namespace
+
+void add_mean_square(const OpTable& table) {
+  add_kernel(table, "mean_square", float_types, []<class T>(T, const KernelCall& call) {
+    for_each_group(call.input(0), call.output(), params<ops::ReduceParams>(call).axes, [](const Group& group) {
+      Wide<T> squares = 0;
+      group.for_each<T>([&](Wide<T> x) { squares += x * x; });
+      group.set_result(static_cast<T>(squares / static_cast<Wide<T>>(group.size())));
+    });
+  });
+}
 
 void add_statistics(const OpTable& table) {
   add_kernel(table, "var", inexact_types, []<class T>(T, const KernelCall& call) { spread<T>(call, false); });
