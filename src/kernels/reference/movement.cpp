@@ -121,7 +121,9 @@ template <class T> T added(T a, T b) {
 }
 
 template <class T> void add_run(const Run& run) {
-  for (std::int64_t i = 0; i < run.count; ++i) run.at<T>(0, i) = added(run.at<T>(0, i), run.at<T>(1, i));
+  // Booleans that are updated in place may be foreign ones.
+  using Held = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+  for (std::int64_t i = 0; i < run.count; ++i) run.at<T>(0, i) = added<T>(run.at<Held>(0, i), run.at<T>(1, i));
 }
 
 /// Adds values at indices. Those of an index that repeats are summed in a wider type, and rounded once.
