@@ -20,7 +20,9 @@ NamedArrays read_feeds(const Request& request) {
     const std::size_t equals = input.find('=');
     const std::string name = input.substr(0, equals), path = input.substr(equals + 1);
     const NamedArrays arrays = load_arrays(path);
-    const auto found = arrays.size() == 1 ? arrays.begin() : arrays.find(name);
+    if (arrays.unread().contains(name))
+      refuse("in {}, {} holds {}", shown(path), shown(name), arrays.unread().at(name));
+    const auto found = arrays.size() == 1 && arrays.unread().empty() ? arrays.begin() : arrays.find(name);
     if (found == arrays.end())
       refuse("{} holds {} arrays, and none is named {}", shown(path), arrays.size(), shown(name));
     if (!feeds.emplace(name, found->second).second) refuse("the input {} is given twice", shown(name));
@@ -77,7 +79,9 @@ bool check(const Request& request) {
 
 void inspect(const std::string& path) {
   if (is_array_file(path)) {
-    for (const auto& [name, x] : load_arrays(path)) describe(name, x);
+    for (const auto& [name, member] : list_members(path)) {
+      fmt::print("{:?}  {}{}\n", name, member.type, member.shape.rank() < 0 ? "" : ' ' + to_string(member.shape));
+    }
     return;
   }
   const Graph graph = load_model(path);

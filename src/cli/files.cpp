@@ -1,9 +1,8 @@
 #include "cli/files.hpp"
 
-#include <algorithm>
-#include <cctype>
 #include <filesystem>
 
+#include "io/extensions.hpp"
 #include "io/names.hpp"
 #include "ndtape/io/import.hpp"
 #include "ndtape/io/npy.hpp"
@@ -13,24 +12,25 @@
 namespace ndtape::cli {
 namespace {
 
+using detail::extension_of;
 using detail::refuse;
 using detail::shown;
 
-std::string extension_of(const std::string& path) {
-  std::string extension = std::filesystem::path(path).extension().string();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
-  return extension;
+bool is_safetensors(const std::string& path) {
+  return extension_of(path) == ".safetensors" || extension_of(path) == ".json";
 }
 
 void require_array_file(const std::string& path) {
-  if (!is_array_file(path)) refuse("{} must end in .npy, .npz or .safetensors", shown(path));
+  if (!is_array_file(path))
+    refuse("{} must end in .npy, .npz or .safetensors, or be a shard index in .json", shown(path));
 }
+
+std::string stem_of(const std::string& path) { return std::filesystem::path(path).stem().string(); }
 
 }  // namespace
 
 bool is_array_file(const std::string& path) {
-  const std::string extension = extension_of(path);
-  return extension == ".npy" || extension == ".npz" || extension == ".safetensors";
+  return extension_of(path) == ".npy" || extension_of(path) == ".npz" || is_safetensors(path);
 }
 
 bool is_graph_file(const std::string& path) { return extension_of(path) == ".ndtape"; }
@@ -48,12 +48,19 @@ Graph load_model(const std::string& path, const std::vector<std::string>& output
 NamedArrays load_arrays(const std::string& path) {
   require_array_file(path);
   const std::string extension = extension_of(path);
-  if (extension == ".npy") return {{std::filesystem::path(path).stem().string(), load_npy(path)}};
+  if (extension == ".npy") return {{stem_of(path), load_npy(path)}};
   return extension == ".npz" ? load_npz(path) : load_safetensors(path);
 }
 
-void check_array_destination(const std::string& path, std::size_t count) {
+detail::Members list_members(const std::string& path) {
   require_array_file(path);
+  if (extension_of(path) == ".npy") return {{stem_of(path), detail::npy_member(path)}};
+  return is_safetensors(path) ? detail::safetensors_members(path) : detail::npz_members(path);
+}
+
+void check_array_destination(const std::string& path, std::size_t count) {
+  if (!is_array_file(path) || extension_of(path) == ".json")
+    refuse("{} must end in .npy, .npz or .safetensors", shown(path));
   if (extension_of(path) == ".npy" && count != 1)
     refuse("{} can hold one array, and there are {}; use .npz or .safetensors", shown(path), count);
 }
@@ -66,8 +73,13 @@ void save_arrays(const std::string& path, const NamedArrays& arrays) {
 }
 
 void convert_arrays(const std::string& from, const std::string& to) {
-  require_array_file(to);
-  if (extension_of(from) == ".safetensors" && extension_of(to) == ".safetensors")
+  const detail::Members members = list_members(from);
+  check_array_destination(to, members.size());
+  for (const auto& [name, member] : members) {
+    if (!member.loads_unchanged)
+      refuse("{} cannot be copied unchanged: {} holds {}", shown(from), shown(name), member.type);
+  }
+  if (is_safetensors(from) && extension_of(to) == ".safetensors")
     return save_safetensors(to, load_safetensors(from), load_safetensors_metadata(from));
   save_arrays(to, load_arrays(from));
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "io/members.hpp"
 #include "ndtape/graph/graph.hpp"
 
 namespace ndtape::cli {
@@ -17,12 +18,13 @@ Graph load_model(const std::string& path, const std::vector<std::string>& output
 
 /// The one array of a .npy file is named after the file.
 NamedArrays load_arrays(const std::string& path);
+detail::Members list_members(const std::string& path);
 
 /// Refuses a path that names no array format, or one that cannot hold so many arrays.
 void check_array_destination(const std::string& path, std::size_t count);
 void save_arrays(const std::string& path, const NamedArrays& arrays);
 
-/// Keeps the metadata, where both files can hold it.
+/// Refuses a member that would be lost or change its type. Keeps the metadata, where both files can hold it.
 void convert_arrays(const std::string& from, const std::string& to);
 
 }  // namespace ndtape::cli

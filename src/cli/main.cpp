@@ -63,7 +63,7 @@ int parse_and_run(int argc, char** argv) {
   check->callback([&] { status = cli::check(request) ? success : failed_check; });
 
   CLI::App* inspect = app.add_subcommand("inspect", "Lists what a model or an array file holds");
-  inspect->add_option("FILE", from, "A model, or an .npy, .npz or .safetensors file")->required();
+  inspect->add_option("FILE", from, "A model, an .npy, .npz or .safetensors file, or a shard index")->required();
   inspect->callback([&] { cli::inspect(from); });
 
   CLI::App* convert = app.add_subcommand("convert", "Converts between array formats, or a model to .ndtape");

@@ -160,8 +160,9 @@ std::int64_t file_size(std::istream& file) {
   return *size;
 }
 
-void replace_file(const std::string& path, FunctionRef<void(std::ostream&)> write) {
+void replace_file(const std::string& path, Format format, FunctionRef<void(std::ostream&)> write) {
   check_name(path);
+  require_fitting_name(path, format);
   try {
     struct stat old {};
     const int found = ::stat(path.c_str(), &old);

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <string>
 
+#include "io/extensions.hpp"
 #include "ndtape/core/error.hpp"
 #include "ndtape/core/function_ref.hpp"
 
@@ -26,7 +27,8 @@ template <class Work> decltype(auto) speaking_of(std::string_view subject, const
 
 /// Puts what `write` produces at `path`, whole or not at all. A file that is there keeps its permissions, and a
 /// symbolic link keeps pointing to it. A pipe or a device cannot be replaced, and is written to directly.
-void replace_file(const std::string& path, FunctionRef<void(std::ostream&)> write);
+/// Refuses a name that promises another format.
+void replace_file(const std::string& path, Format format, FunctionRef<void(std::ostream&)> write);
 
 /// Runs `work` on a user's stream, which may have been asked for exceptions. Its state tells the same story afterwards.
 template <class F> void without_stream_exceptions(const F& work) {

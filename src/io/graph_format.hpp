@@ -11,6 +11,8 @@
 namespace ndtape::detail {
 
 inline constexpr int graph_format_version = 1;
+/// Of one node. Attrs is a short list, in which each addition looks at all the others.
+inline constexpr std::size_t max_attributes = 256;
 inline constexpr std::string_view graph_version_key = "ndtape.version";
 inline constexpr std::string_view graph_key = "ndtape.graph";
 

@@ -131,8 +131,8 @@ class Reader {
     Attrs attrs;
     if (node.contains("attrs")) {
       const auto& given = node.at("attrs").get_ref<const Json::object_t&>();
-      // Attrs is a short list, in which each addition looks at all the others.
-      if (given.size() > 256) refuse("it has {} attributes, and the limit is 256", given.size());
+      if (given.size() > max_attributes)
+        refuse("it has {} attributes, and the limit is {}", given.size(), max_attributes);
       for (const auto& [name, value] : given) attrs.set(name, decode_attr(value));
     }
     std::vector<ArraySpec> known;
@@ -216,6 +216,7 @@ const std::string& graph_text(const Metadata& metadata, const std::string& path)
 }
 
 void attach_arrays(GraphData& graph, NamedArrays arrays) {
+  for (const auto& [name, held] : arrays.unread()) refuse("its array \"{}\" holds {}", name, held);
   for (Node& node : graph.nodes) {
     if (node.kind == NodeKind::assign) node.array = graph.node_of(node.target).array;
     if (!node.is_source()) continue;

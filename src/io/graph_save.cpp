@@ -104,6 +104,10 @@ class Writer {
       const Attrs attrs = node.op->params->to_attrs(node.params->get());
       for (const auto& [attr_name, value] : custom ? node.op->custom->with_defaults(attrs) : attrs)
         json["attrs"][attr_name] = encode(value);
+      if (json.contains("attrs") && json["attrs"].size() > max_attributes) {
+        refuse("\"{}\" has {} attributes, and the limit is {}", name(node.first_output), json["attrs"].size(),
+               max_attributes);
+      }
     }
     for (const BlockId block : node.blocks) {
       Json& inner = json[std::string(block_name(node, block))] = {{"nodes", encode_nodes(block)},

@@ -22,6 +22,11 @@ detail::NpyWriter prepare(const NDArray& x, std::string_view destination) {
 
 }  // namespace
 
+detail::Member detail::npy_member(const std::string& path) {
+  std::ifstream file = open_file(path);
+  return speaking_of(quoted(FileName(path)), [&] { return member_of(read_npy_header(file)); });
+}
+
 NDArray load_npy(const detail::FileName& path) {
   return detail::on_behalf_of("load_npy", [&] {
     std::ifstream file = detail::open_file(path.text());
@@ -35,8 +40,9 @@ NDArray load_npy(std::istream& stream) {
 
 void save_npy(const detail::FileName& path, const NDArray& x) {
   const detail::NpyWriter writer = prepare(x, quoted(path));
-  detail::on_behalf_of("save_npy",
-                       [&] { detail::replace_file(path.text(), [&](std::ostream& file) { writer.write(file); }); });
+  detail::on_behalf_of("save_npy", [&] {
+    detail::replace_file(path.text(), detail::Format::npy, [&](std::ostream& file) { writer.write(file); });
+  });
 }
 
 void save_npy(std::ostream& stream, const NDArray& x) {

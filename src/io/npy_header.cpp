@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <tuple>
 #include <utility>
 
 #include <fmt/format.h>
@@ -45,23 +46,25 @@ std::string excerpt(std::string_view text) {
   return shown;
 }
 
-[[noreturn]] void refuse_records() {
-  refuse("holds structured records; save each field as an array of its own, with a numeric dtype");
-}
+/// What elements without a dtype are, and the advice.
+using Unsupported = std::pair<std::string, std::string_view>;
 
-[[noreturn]] void refuse_dtype(std::string_view name) {
-  const std::string shown = excerpt(name);
+Unsupported records() { return {"structured records", "save each field as an array of its own, with a numeric dtype"}; }
+
+Unsupported unsupported_dtype(std::string_view name) {
+  const auto named = [&](std::string_view what) { return fmt::format("{} ('{}')", what, excerpt(name)); };
+  constexpr std::string_view as_numbers = "save it with a numeric dtype";
   const bool is_code = name.find_first_not_of("0123456789", 1) >= name.find('[');
   const char kind = is_code && !name.empty() ? name[0] : '\0';
-  if (kind == 'O' || name == "object") refuse("holds Python objects; save it with a numeric dtype");
-  if (kind == 'S' || kind == 'U' || kind == 'a') refuse("holds strings ('{}'); save it with a numeric dtype", shown);
-  if (kind == 'M' || kind == 'm') refuse("holds datetimes or timedeltas ('{}'); save it as int64", shown);
-  if (kind == 'V') refuse("holds raw bytes ('{}'), as NumPy writes types such as bfloat16; save it as float32", shown);
+  if (kind == 'O' || name == "object") return {"Python objects", as_numbers};
+  if (kind == 'S' || kind == 'U' || kind == 'a') return {named("strings"), as_numbers};
+  if (kind == 'M' || kind == 'm') return {named("datetimes or timedeltas"), "save it as int64"};
+  if (kind == 'V') return {named("raw bytes") + ", as NumPy writes types such as bfloat16", "save it as float32"};
   if (kind == 'g' || kind == 'G' || name == "f12" || name == "f16" || name == "c24" || name == "c32") {
-    refuse("holds long doubles ('{}'); save it as float64 or complex128", shown);
+    return {named("long doubles"), "save it as float64 or complex128"};
   }
-  if (name.find(',') != std::string_view::npos) refuse_records();
-  refuse("has the unknown dtype '{}'", shown);
+  if (name.find(',') != std::string_view::npos) return records();
+  return {fmt::format("the unknown dtype '{}'", excerpt(name)), as_numbers};
 }
 
 /// Reads the few Python literals that a header can hold.
@@ -130,15 +133,39 @@ class HeaderParser {
     return text;
   }
 
+  /// Passes over the fields of a record, whose first bracket has been read. Their names may hold any character.
+  void skip_fields() {
+    char quote = '\0';
+    for (int depth = 1; depth > 0; rest_.remove_prefix(1)) {
+      if (rest_.empty()) refuse_syntax("the end of its fields");
+      const char c = rest_[0];
+      if (quote != '\0') {
+        if (c == '\\' && rest_.size() > 1) rest_.remove_prefix(1);
+        if (c == quote) quote = '\0';
+      } else if (c == '\'' || c == '"') {
+        quote = c;
+      } else {
+        depth += (c == '[' || c == '(' || c == '{') - (c == ']' || c == ')' || c == '}');
+      }
+    }
+  }
+
   void read_dtype(NpyHeader& header) {
-    if (accept("[") || accept("(") || accept("{")) refuse_records();
+    if (accept("[") || accept("(") || accept("{")) {
+      skip_fields();
+      std::tie(header.unsupported, header.advice) = records();
+      return;
+    }
     std::string_view name = read_string();
     header.swapped = name.starts_with(foreign_order);
     if (name.find_first_of("<>=|") == 0) name.remove_prefix(1);
     const auto* found = std::ranges::find_if(
         spellings, [&](const Spellings& entry) { return !name.empty() && std::ranges::count(entry.names, name) > 0; });
-    if (found == std::end(spellings)) refuse_dtype(name);
-    header.dtype = found->dtype;
+    if (found == std::end(spellings)) {
+      std::tie(header.unsupported, header.advice) = unsupported_dtype(name);
+    } else {
+      header.dtype = found->dtype;
+    }
   }
 
   Order read_order() {

@@ -15,9 +15,11 @@ struct NpyHeader {
   Order order = Order::c;
   /// Whether the file's byte order is not this machine's.
   bool swapped = false;
+  /// Where no dtype fits: what the elements are, such as "Python objects", and what to do about it.
+  std::string unsupported, advice;
 };
 
-/// A refusal's cause reads on from the file's name, as in "holds Python objects".
+/// A refusal's cause reads on from the file's name, as in "has a damaged header".
 NpyHeader parse_npy_header(std::string_view text);
 
 /// The dictionary, unpadded, for elements in this machine's byte order.

@@ -5,14 +5,12 @@
 #include <ostream>
 
 #include "io/elements.hpp"
-#include "io/npy_header.hpp"
 #include "io/other_formats.hpp"
 #include "runtime/observer.hpp"
 
 namespace ndtape::detail {
 namespace {
 
-constexpr std::string_view magic = "\x93NUMPY";
 constexpr std::int64_t magic_and_version_bytes = 8;
 constexpr std::int64_t max_header_bytes = std::int64_t{1} << 20;
 constexpr std::size_t data_alignment = 64;
@@ -31,7 +29,7 @@ NDArray with_axes_reversed(const NDArray& x) {
 }
 
 [[noreturn]] void refuse_start(std::string_view start) {
-  if (start.find(magic.substr(1)) <= 4) refuse_converted();
+  if (start.find(npy_magic.substr(1)) <= 4) refuse_converted();
   refuse_if_recognised(start);
   refuse("is not in the .npy format: it does not start with \\x93NUMPY");
 }
@@ -42,10 +40,12 @@ std::string read_header_part(std::istream& stream, std::int64_t count) {
   return bytes;
 }
 
-NpyHeader read_header(std::istream& stream) {
+}  // namespace
+
+NpyHeader read_npy_header(std::istream& stream) {
   if (stream.fail()) refuse("cannot be read: it is not open, or has failed before");
-  const std::string start = read_up_to(stream, std::ssize(magic));
-  if (start.empty() || !magic.starts_with(start)) refuse_start(start + read_up_to(stream, telling_bytes));
+  const std::string start = read_up_to(stream, std::ssize(npy_magic));
+  if (start.empty() || !npy_magic.starts_with(start)) refuse_start(start + read_up_to(stream, telling_bytes));
 
   const std::string version = read_header_part(stream, 2);
   const int major = static_cast<unsigned char>(version[0]), minor = static_cast<unsigned char>(version[1]);
@@ -65,12 +65,17 @@ NpyHeader read_header(std::istream& stream) {
   return parse_npy_header(text);
 }
 
-}  // namespace
+NDArray read_npy(std::istream& stream) { return read_npy_elements(stream, read_npy_header(stream)); }
 
-NDArray read_npy(std::istream& stream) {
-  const NpyHeader header = read_header(stream);
+NDArray read_npy_elements(std::istream& stream, const NpyHeader& header) {
+  if (!header.unsupported.empty()) refuse("holds {}; {}", header.unsupported, header.advice);
   if (header.order == Order::c) return read_elements(stream, header.shape, header.dtype, header.swapped);
   return with_axes_reversed(read_elements(stream, reversed(header.shape), header.dtype, header.swapped));
+}
+
+Member member_of(const NpyHeader& header) {
+  const bool is_numeric = header.unsupported.empty();
+  return {is_numeric ? std::string(to_string(header.dtype)) : header.unsupported, header.shape, is_numeric};
 }
 
 NpyWriter::NpyWriter(const NDArray& x) {
@@ -82,7 +87,7 @@ NpyWriter::NpyWriter(const NDArray& x) {
   // Even 64 axes fit the two-byte length of version 1.0.
   std::string text = format_npy_header(x.dtype(), x.shape(), order);
   text.append(data_alignment - 1 - (magic_and_version_bytes + 2 + text.size()) % data_alignment, ' ') += '\n';
-  header_ = magic;
+  header_ = npy_magic;
   header_ += {1, 0, static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256)};
   header_ += text;
   for_each_listener([&](Observer& observer) { observer.before_read(x); });

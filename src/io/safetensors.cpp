@@ -8,10 +8,13 @@
 #include <iterator>
 #include <optional>
 #include <tuple>
+#include <utility>
 
 #include "io/elements.hpp"
 #include "io/files.hpp"
+#include "io/graph_format.hpp"
 #include "io/names.hpp"
+#include "io/narrow_floats.hpp"
 #include "io/other_formats.hpp"
 #include "io/safetensors.hpp"
 #include "runtime/observer.hpp"
@@ -39,6 +42,33 @@ std::optional<DType> dtype_named(std::string_view name) {
   const auto* found = std::ranges::find(dtype_names, name);
   if (found == std::end(dtype_names)) return std::nullopt;
   return static_cast<DType>(found - dtype_names);
+}
+
+/// Null for any other type.
+const NarrowFloat* narrow_float_named(std::string_view name) {
+  static constexpr std::pair<std::string_view, NarrowFloat> formats[] = {{"F8_E4M3", float8_e4m3fn},
+                                                                         {"F8_E4M3FNUZ", float8_e4m3fnuz},
+                                                                         {"F8_E5M2", float8_e5m2},
+                                                                         {"F8_E5M2FNUZ", float8_e5m2fnuz},
+                                                                         {"F8_E8M0", float8_e8m0}};
+  for (const auto& [known, format] : formats) {
+    if (known == name) return &format;
+  }
+  return nullptr;
+}
+
+/// The dtype in which elements are read from the file; nothing for a type that cannot be loaded.
+std::optional<DType> stored_dtype(const Entry& entry) {
+  return narrow_float_named(entry.dtype) != nullptr ? DType::uint8 : dtype_named(entry.dtype);
+}
+
+Member member_of(const Entry& entry) {
+  if (const std::optional<DType> dtype = dtype_named(entry.dtype))
+    return {std::string(to_string(*dtype)), entry.shape, true};
+  if (narrow_float_named(entry.dtype) != nullptr) return {entry.dtype, entry.shape, false};
+  const bool is_packed = entry.dtype.starts_with("F6_") || entry.dtype == "F4";
+  return {fmt::format("{} {}", is_packed ? "floats of fewer than 8 bits," : "the unknown dtype", shown(entry.dtype)),
+          entry.shape, false};
 }
 
 /// Leaves the file at the start of the header.
@@ -82,7 +112,7 @@ void apply_notes(SafetensorsHeader& header) {
 }
 
 void check_size(const std::string& name, const Entry& entry) {
-  const std::optional<DType> dtype = dtype_named(entry.dtype);
+  const std::optional<DType> dtype = stored_dtype(entry);
   if (!dtype) return;
   RawArray view{{entry.shape, entry.shape}};
   try {
@@ -92,17 +122,9 @@ void check_size(const std::string& name, const Entry& entry) {
   }
   const std::int64_t needed = view.size * item_size(*dtype), given = entry.end - entry.begin;
   if (needed != given) {
-    refuse("gives {} bytes to {}, but {} of {} takes {}", given, shown(name), entry.shape, *dtype, needed);
+    refuse("gives {} bytes to {}, but {} of {} takes {}", given, shown(name), entry.shape, member_of(entry).type,
+           needed);
   }
-}
-
-void check_dtype(const std::string& name, const Entry& entry) {
-  if (dtype_named(entry.dtype)) return;
-  if (entry.dtype.starts_with("F8_") || entry.dtype.starts_with("F6_") || entry.dtype == "F4") {
-    refuse("holds {} as {}, and floats of 8 bits or fewer are not supported; save it as BF16 or F32", shown(name),
-           shown(entry.dtype));
-  }
-  refuse("holds {} in the unknown dtype {}", shown(name), shown(entry.dtype));
 }
 
 using Named = NamedArrays::value_type;
@@ -187,14 +209,29 @@ void SafetensorsReader::read_header() {
   if (present > end) refuse("has {} bytes at its end that belong to no array", present - end);
 }
 
-NamedArrays SafetensorsReader::read_arrays() {
+Members SafetensorsReader::members() const {
+  Members members;
+  for (const Stored& array : stored_) members.emplace(array.name, member_of(array));
+  return members;
+}
+
+NamedArrays SafetensorsReader::read_arrays(const std::set<std::string>* only) {
   const auto read = [&] {
-    for (const Stored& array : stored_) check_dtype(array.name, array);
-    file_.clear();
-    file_.seekg(data_start_);
     NamedArrays arrays;
+    std::int64_t position = -1;
     for (const Stored& array : stored_) {
-      arrays.emplace(array.name, read_elements(file_, array.shape, *dtype_named(array.dtype), false));
+      if (only != nullptr && !only->contains(array.name)) continue;
+      const std::optional<DType> dtype = stored_dtype(array);
+      if (!dtype) {
+        arrays.unread().emplace(array.name, member_of(array).type);
+        continue;
+      }
+      // A seek would empty the stream's buffer, which serves many small arrays.
+      file_.clear();
+      if (std::exchange(position, array.end) != array.begin) file_.seekg(data_start_ + array.begin);
+      NDArray x = read_elements(file_, array.shape, *dtype, false);
+      if (const NarrowFloat* format = narrow_float_named(array.dtype)) x = widened(x, *format);
+      arrays.emplace(array.name, std::move(x));
     }
     return arrays;
   };
@@ -212,7 +249,8 @@ void write_safetensors(std::string_view caller, const std::string& path, const N
       }
       return format_header(order, metadata);
     });
-    replace_file(path, [&](std::ostream& file) {
+    const bool is_graph = metadata.contains(std::string(graph_version_key));
+    replace_file(path, is_graph ? Format::graph : Format::safetensors, [&](std::ostream& file) {
       file << header;
       for (const Named* named : order) write_elements(file, raw(named->second));
     });
@@ -220,14 +258,6 @@ void write_safetensors(std::string_view caller, const std::string& path, const N
 }
 
 }  // namespace detail
-
-NamedArrays load_safetensors(const detail::FileName& path) {
-  return detail::SafetensorsReader("load_safetensors", path.text()).read_arrays();
-}
-
-detail::Metadata load_safetensors_metadata(const detail::FileName& path) {
-  return detail::SafetensorsReader("load_safetensors_metadata", path.text()).metadata();
-}
 
 void save_safetensors(const detail::FileName& path, const NamedArrays& arrays, const detail::Metadata& metadata) {
   detail::write_safetensors("save_safetensors", path.text(), arrays, metadata);

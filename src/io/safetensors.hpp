@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <fstream>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "io/members.hpp"
 #include "io/safetensors_json.hpp"
 #include "ndtape/core/named_arrays.hpp"
 
@@ -22,8 +24,9 @@ class SafetensorsReader {
   SafetensorsReader(std::string_view caller, const std::string& path);
 
   const Metadata& metadata() const { return metadata_; }
-  /// Reads every array, each into C-contiguous memory of its own.
-  NamedArrays read_arrays();
+  Members members() const;
+  /// Reads every array, or those with these names, each into C-contiguous memory of its own.
+  NamedArrays read_arrays(const std::set<std::string>* only = nullptr);
 
  private:
   struct Stored : SafetensorsHeader::Entry {

@@ -46,8 +46,9 @@ void write_trace(std::ostream& stream, const Profile& profile) {
 
 void save_trace(const detail::FileName& path, const Profiler& profiler) {
   const Profile& profile = traced(profiler);
-  detail::on_behalf_of(
-      caller, [&] { detail::replace_file(path.text(), [&](std::ostream& file) { write_trace(file, profile); }); });
+  detail::on_behalf_of(caller, [&] {
+    detail::replace_file(path.text(), detail::Format::trace, [&](std::ostream& file) { write_trace(file, profile); });
+  });
 }
 
 void save_trace(std::ostream& stream, const Profiler& profiler) {

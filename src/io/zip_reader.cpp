@@ -24,12 +24,6 @@ class EntryBuffer : public std::streambuf {
     if (!file_) refuse("is damaged: {}", zip_strerror(archive));
   }
 
-  /// The CRC is only checked by a read that meets the end.
-  void read_to_end() {
-    char rest[1 << 14];
-    while (xsgetn(rest, sizeof rest) > 0) continue;
-  }
-
  private:
   std::streamsize xsgetn(char* bytes, std::streamsize count) override {
     // Each block is still in the cache when its CRC is taken.
@@ -71,8 +65,9 @@ class EntryBuffer : public std::streambuf {
 
 }  // namespace
 
-ZipReader::ZipReader(const std::string& path, std::istream& file) : archive_(nullptr, zip_discard) {
-  auto unclaimed = static_cast<std::uint64_t>(file_size(file));
+ZipReader::ZipReader(const std::string& path, std::istream& file)
+    : archive_(nullptr, zip_discard), bytes_(file_size(file)) {
+  auto unclaimed = static_cast<std::uint64_t>(bytes_);
   const std::string start = read_up_to(file, telling_bytes);
   int code = ZIP_ER_NOZIP;
   // Some versions of libzip take an empty file for an empty archive.
@@ -105,19 +100,26 @@ void ZipReader::check(const Entry& entry) {
 }
 
 void ZipReader::read(const Entry& entry, FunctionRef<void(std::istream&)> use) {
+  // The CRC is only checked by a read that meets the end.
+  const auto read_to_end = [](std::istream& stream) {
+    char rest[1 << 14];
+    while (stream.rdbuf()->sgetn(rest, sizeof rest) > 0) continue;
+  };
   // An entry that would take far more memory than it takes of the file is verified before its size is believed.
   // For the others, a second pass would double the time to save little.
-  if (entry.size > (1 << 20) && entry.size / 4 > entry.compressed_size) read_once(entry, [](std::istream&) {});
-  read_once(entry, use);
+  if (entry.size > (1 << 20) && entry.size / 4 > entry.compressed_size) peek(entry, read_to_end);
+  peek(entry, [&](std::istream& stream) {
+    use(stream);
+    read_to_end(stream);
+  });
 }
 
-void ZipReader::read_once(const Entry& entry, FunctionRef<void(std::istream&)> use) {
+void ZipReader::peek(const Entry& entry, FunctionRef<void(std::istream&)> use) {
   EntryBuffer buffer(archive_.get(), entry);
   std::istream stream(&buffer);
   // So that the buffer's refusals come through.
   stream.exceptions(std::ios::badbit);
   use(stream);
-  buffer.read_to_end();
 }
 
 }  // namespace ndtape::detail

@@ -26,17 +26,20 @@ class ZipReader {
   ZipReader(const std::string& path, std::istream& file);
 
   const std::vector<Entry>& entries() const { return entries_; }
+  /// The size of the file.
+  std::int64_t bytes() const { return bytes_; }
 
   /// Refuses an entry that cannot be read, as far as the directory tells.
   static void check(const Entry& entry);
 
   /// Hands a checked entry to `use`, as a stream that can be measured, and then verifies its size and CRC.
   void read(const Entry& entry, FunctionRef<void(std::istream&)> use);
+  /// The same without the verification, for a look at an entry's start.
+  void peek(const Entry& entry, FunctionRef<void(std::istream&)> use);
 
  private:
-  void read_once(const Entry& entry, FunctionRef<void(std::istream&)> use);
-
   std::unique_ptr<zip, void (*)(zip*)> archive_;
+  std::int64_t bytes_;
   std::vector<Entry> entries_;
 };
 

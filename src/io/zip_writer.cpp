@@ -60,6 +60,8 @@ class NpySource : public Source {
  public:
   NpySource(const NpyWriter& npy, std::exception_ptr& failure) : Source(failure), npy_(npy) {}
 
+  bool is_finished() const { return finished_; }
+
  private:
   zip_int64_t serve(zip_source_cmd_t command, void* data, zip_int64_t length) override {
     switch (command) {
@@ -67,8 +69,7 @@ class NpySource : public Source {
         return ZIP_SOURCE_SUPPORTS_READABLE;
       case ZIP_SOURCE_STAT:
         static_cast<zip_stat_t*>(data)->valid |= ZIP_STAT_SIZE;
-        static_cast<zip_stat_t*>(data)->size =
-            npy_.header().size() + npy_.elements().size * item_size(npy_.elements().dtype);
+        static_cast<zip_stat_t*>(data)->size = npy_.bytes();
         return sizeof(zip_stat_t);
       case ZIP_SOURCE_OPEN:
         blocks_.emplace(npy_.elements());
@@ -79,8 +80,11 @@ class NpySource : public Source {
         length = static_cast<zip_int64_t>(block_.copy(static_cast<char*>(data), length));
         block_.remove_prefix(length);
         return length;
+      case ZIP_SOURCE_CLOSE:
+        blocks_.reset();
+        finished_ = true;
+        return 0;
       default:
-        if (command == ZIP_SOURCE_CLOSE) blocks_.reset();
         return 0;
     }
   }
@@ -88,12 +92,15 @@ class NpySource : public Source {
   const NpyWriter& npy_;
   std::optional<ElementBlocks> blocks_;
   std::string_view block_;
+  bool finished_ = false;
 };
 
 /// To libzip, an empty file that can be written.
 class Destination : public Source {
  public:
-  Destination(std::ostream& stream, std::exception_ptr& failure) : Source(failure), stream_(stream) {}
+  Destination(std::ostream& stream, std::int64_t least_bytes, const std::deque<NpySource>& sources,
+              std::exception_ptr& failure)
+      : Source(failure), stream_(stream), least_bytes_(least_bytes), sources_(sources) {}
 
  private:
   zip_int64_t serve(zip_source_cmd_t command, void* data, zip_int64_t length) override {
@@ -107,7 +114,11 @@ class Destination : public Source {
         return stream_.tellp();
       case ZIP_SOURCE_SEEK_WRITE: {
         const auto [offset, whence] = *static_cast<const zip_source_args_seek_t*>(data);
+        const std::streamoff before = stream_.tellp();
         stream_.seekp(offset, whence == SEEK_SET ? std::ios::beg : whence == SEEK_CUR ? std::ios::cur : std::ios::end);
+        // libzip goes back to complete each entry's header, and returns. After the last, it asks where it is, and puts
+        // the directory there.
+        if (sources_.back().is_finished() && stream_.tellp() > before) pad();
         return 0;
       }
       default:
@@ -115,12 +126,20 @@ class Destination : public Source {
     }
   }
 
+  void pad() {
+    const char zeros[1 << 12] = {};
+    for (std::int64_t end = stream_.tellp(); end < least_bytes_; end += sizeof zeros)
+      stream_.write(zeros, sizeof zeros);
+  }
+
   std::ostream& stream_;
+  std::int64_t least_bytes_;
+  const std::deque<NpySource>& sources_;
 };
 
 }  // namespace
 
-void write_zip(std::ostream& stream, std::span<const NpyEntry> entries, bool compress) {
+void write_zip(std::ostream& stream, std::span<const NpyEntry> entries, bool compress, std::int64_t least_bytes) {
   if (entries.empty()) {
     // libzip would write nothing. An empty archive is the record that ends a directory, with every field zero.
     stream << "PK\5\6" << std::string(18, '\0');
@@ -129,8 +148,8 @@ void write_zip(std::ostream& stream, std::span<const NpyEntry> entries, bool com
 
   // These outlive the archive, which calls them until it is freed.
   std::exception_ptr failure;
-  Destination destination(stream, failure);
   std::deque<NpySource> sources;
+  Destination destination(stream, least_bytes, sources, failure);
 
   using OwnedSource = std::unique_ptr<zip_source_t, void (*)(zip_source_t*)>;
   OwnedSource output(destination.create(), zip_source_free);

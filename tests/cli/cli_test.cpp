@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "io/archives.hpp"
 #include "ndtape/ndtape.hpp"
 #include "support/arrays.hpp"
 #include "support/temporary_folder.hpp"
@@ -83,6 +84,33 @@ TEST_F(CommandLine, InspectsConvertsAndLists) {
     EXPECT_EQ(run(words), 0) << errors;
     EXPECT_THAT(out, HasSubstr(shown));
   }
+}
+
+TEST_F(CommandLine, ListsEveryMemberAndConvertsNoneThatWouldChange) {
+  const auto retyped = [&](const std::string& name, const std::string& from, const std::string& to) {
+    std::string bytes = folder.read(name);
+    return folder.write(name, bytes.replace(bytes.find(from), from.size(), to)).string();
+  };
+  const auto with_type = [&](const std::string& name, const std::string& type) {
+    const std::string header = R"({"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},"b":{"dtype":")" + type +
+                               R"(","shape":[2],"data_offsets":[1,3]}})";
+    return folder.write(name, little_endian(header.size(), 8) + header + "123").string();
+  };
+  const std::pair<std::string, std::string> cases[] = {
+      {with_type("narrow.safetensors", "F8_E5M2"), "\"a\"  uint8 [1]\n\"b\"  F8_E5M2 [2]\n"},
+      {with_type("later.safetensors", "Q3"), "\"a\"  uint8 [1]\n\"b\"  the unknown dtype \"Q3\" [2]\n"},
+      {folder.write("index.json", R"({"weight_map": {"b": "narrow.safetensors"}})"), "\"b\"  F8_E5M2 [2]\n"},
+      {retyped("my x.npy", "<f8", "<U2"), "\"my x\"  strings ('U2') [2]\n"}};
+  for (const auto& [path, listing] : cases) {
+    EXPECT_EQ(run({"inspect", path}), 0) << errors;
+    EXPECT_EQ(out, listing);
+    EXPECT_EQ(run({"convert", path, saved}), 1);
+    EXPECT_THAT(errors, HasSubstr("cannot be copied unchanged"));
+    EXPECT_FALSE(std::filesystem::exists(saved));
+  }
+  ASSERT_EQ(run({"convert", folder.write("index.json", R"({"weight_map": {"a": "later.safetensors"}})"), saved}), 0)
+      << errors;
+  EXPECT_THAT(load_npz(saved).at("a"), Are({'1'}));
 }
 
 }  // namespace

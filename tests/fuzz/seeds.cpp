@@ -29,6 +29,11 @@ Seeds array_files(std::string_view target) {
       }));
     }
   }
+  if (target == "safetensors") {
+    const std::string header =
+        R"({"a":{"dtype":"F8_E4M3","shape":[2],"data_offsets":[0,2]},"b":{"dtype":"F4","shape":[2],"data_offsets":[2,3]}})";
+    files.push_back(static_cast<char>(header.size()) + std::string(7, '\0') + header + "123");
+  }
   return files;
 }
 
@@ -120,6 +125,11 @@ Seeds graph_files() {
 
 std::vector<std::string> seeds(std::string_view target) {
   if (target == "einsum") return {"ij,jk->ik", "ii", "...ij, ...jk", "i,i,i->", "ab,cd,bC->Cda", "i...i->...", ",a"};
+  if (target == "safetensors_index") {
+    return {
+        R"({"weight_map": {"a": "1"}})",
+        R"({"metadata": {"total_size": 9, "more": [null, true, -1.5]}, "weight_map": {"a": "./1", "b": "2", "c": "2"}})"};
+  }
   if (target == "onnx") return onnx_models();
   if (target == "tensorflow") return tensorflow_graphs();
   return target == "ndtape" ? graph_files() : array_files(target);

@@ -66,6 +66,16 @@ std::filesystem::path file_of(const std::string& bytes) {
   return folder.write("input", bytes);
 }
 
+/// The same beside two shards.
+std::filesystem::path index_of(const std::string& bytes) {
+  static const test::TemporaryFolder folder;
+  if (!std::filesystem::exists(folder / "2")) {
+    save_safetensors(folder / "1", {{"a", ones({2})}, {"b", scalar(1)}});
+    save_safetensors(folder / "2", {{"b", ones({0})}, {"c", scalar(true)}});
+  }
+  return folder.write("index", bytes);
+}
+
 }  // namespace
 
 bool accepts(std::string_view target, const std::string& bytes) {
@@ -77,6 +87,8 @@ bool accepts(std::string_view target, const std::string& bytes) {
       use(load_npz(file_of(bytes)));
     } else if (target == "safetensors") {
       use(load_safetensors(file_of(bytes)));
+    } else if (target == "safetensors_index") {
+      use(load_safetensors(index_of(bytes)));
     } else if (target == "ndtape") {
       use(Graph::load(file_of(bytes)));
     } else if (target == "onnx") {

@@ -6,7 +6,8 @@
 
 namespace ndtape::fuzz {
 
-inline constexpr std::string_view targets[] = {"npy", "npz", "safetensors", "ndtape", "onnx", "tensorflow", "einsum"};
+inline constexpr std::string_view targets[] = {"npy",    "npz",  "safetensors", "safetensors_index",
+                                               "ndtape", "onnx", "tensorflow",  "einsum"};
 
 /// Parses the bytes, and uses what they hold if that is small. Gives false for a refusal, and lets any exception but an
 /// Error through.

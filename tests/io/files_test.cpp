@@ -65,7 +65,7 @@ TEST_F(Files, StayWholeUntilTheNewOneIsComplete) {
     EXPECT_EQ(folder.read("x"), "old");
     throw std::logic_error("interrupted");
   };
-  EXPECT_THROW(detail::replace_file(folder.write("x", "old"), write_half), std::logic_error);
+  EXPECT_THROW(detail::replace_file(folder.write("x", "old"), detail::Format::npy, write_half), std::logic_error);
   EXPECT_EQ(folder.read("x"), "old");
   EXPECT_EQ(file_count(), 1);
 }

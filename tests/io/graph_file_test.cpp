@@ -126,7 +126,8 @@ TEST_F(GraphFile, IsLeftAsItWasByASaveThatFails) {
 TEST_F(GraphFile, IsRefusedWhenNewerOrNotAGraphOrTruncated) {
   save_safetensors(path, {}, {{"ndtape.version", "2"}, {"ndtape.graph", "?"}});
   EXPECT_THAT(error_of([&] { Graph::load(path); }), AllOf(Says("Graph::load", "version 2"), HasSubstr(path)));
-  save_safetensors(path, {{"w", ones({1})}});
+  save_safetensors(folder / "weights", {{"w", ones({1})}});
+  std::filesystem::rename(folder / "weights", path);
   EXPECT_THAT(error_of([&] { Graph::load(path); }), Says("Graph::load", "no graph"));
   sampler().save(path);
   for (auto size = static_cast<std::int64_t>(std::filesystem::file_size(path)) - 1; size >= 0; size -= 97) {

@@ -6,7 +6,9 @@
 #include <gmock/gmock.h>
 
 #include "io/archives.hpp"
+#include "io/files.hpp"
 #include "io/little_space.hpp"
+#include "io/zip_writer.hpp"
 #include "ndtape/io/npy.hpp"
 #include "support/temporary_folder.hpp"
 
@@ -118,11 +120,9 @@ TEST_F(Npz, NamesTheFileTheEntryAndTheCause) {
   const std::uint64_t vast = 1'000'000'000'000'000;
   const std::string vast_npy = npy_claiming("|u1", std::to_string(vast / 2));
   const std::pair<Entry, std::string> cases[] = {
-      {{"notes.txt", "Trained on Monday\n"}, "holds text"},
-      {{"archive/data.pkl", "\x80\2}q"}, "is a Python pickle"},
+      {{"a.npy", "Trained on Monday\n"}, "holds text"},
       {{"a.npy", ""}, "is empty"},
-      {{"a.npy", npy_claiming("|O", "1")}, "holds Python objects"},
-      {{"a.npy", npy_claiming("<U3", "1")}, "holds strings"},
+      {{.name = "a.npy", .content = npy_claiming("|O", "1"), .crc = 1}, "is damaged: CRC error"},
       {{"a.npy", npy(x).substr(0, 140)}, "is truncated"},
       {{"a.npy", vast_npy}, "is truncated"},
       {{.name = "a.npy", .crc = 1}, "is damaged: CRC error"},
@@ -142,6 +142,41 @@ TEST_F(Npz, NamesTheFileTheEntryAndTheCause) {
                  "up to \"a.npy\", claim more bytes than it has");
   expect_refusal(zip({{"a.npy"}, {"a.npy"}}), "two entries for the name \"a\"");
   expect_refusal(zip({{"a.npy"}, {"a"}}), "two entries for the name \"a\"");
+}
+
+TEST_F(Npz, GivesItsNumbersBesideMembersThatAreNotNumbers) {
+  const std::string fields =
+      R"-({'descr': [('it\'s ]', '<f4', (2,)), ("b)", [('c', '|O')])], 'fortran_order': False, 'shape': (1,)})-";
+  const std::pair<Entry, std::string> cases[] = {
+      {{"b.npy", npy_claiming("|O", "1") + "\x80\2"}, "Python objects"},
+      {{"b.npy", npy_claiming("|S3", "1") + "csr"}, "strings ('S3')"},
+      {{.name = "b.npy", .content = npy_claiming("<U1", "1") + "a\0\0\0"s, .method = 8}, "strings ('U1')"},
+      {{"b.npy", npy_claiming("<M8[ns]", "0")}, "datetimes"},
+      {{"b.npy", npy_claiming("<f16", "0")}, "long doubles"},
+      {{"b.npy", "\x93NUMPY\1\0"s + little_endian(fields.size(), 2) + fields}, "structured records"},
+      {{"b", "Trained on Monday\n"}, "a file that is not in the .npy format"}};
+  for (const auto& [entry, held] : cases) {
+    NamedArrays arrays = load(zip({{"a.npy"}, entry, {"c.npy"}}));
+    expect_same_arrays(arrays, {{"a", x}, {"c", x}});
+    EXPECT_EQ(arrays.unread().size(), 1);
+    EXPECT_THAT(error_of([&] { arrays.at("b"); }), HasSubstr("\"b\" was not loaded: it holds " + held));
+    EXPECT_THAT(error_of([&] { arrays["b"]; }), HasSubstr(held));
+    EXPECT_THROW(arrays.at("d"), std::out_of_range);
+  }
+}
+
+TEST_F(Npz, RefusesAnArchiveWithMembersAndNoNumbers) {
+  expect_refusal(zip({{"a.npy", npy_claiming("|O", "1")}}), "\"a\" holds Python objects");
+  expect_refusal(zip({{"archive/data.pkl", "\x80\2}q"}, {"archive/data/0", "1234"}}), "is a Python pickle");
+}
+
+TEST_F(Npz, PaddingLeavesTheArraysAsTheyAre) {
+  const NDArray nothing = broadcast_to(scalar(0.0), {100'000});
+  const detail::NpyEntry entries[] = {{"a.npy", detail::NpyWriter(nothing)}, {"b.npy", detail::NpyWriter(x)}};
+  detail::replace_file(path, detail::Format::npz,
+                       [&](std::ostream& file) { detail::write_zip(file, entries, true, 200'000); });
+  EXPECT_THAT(std::filesystem::file_size(path), AllOf(testing::Ge(200'000), testing::Lt(210'000)));
+  expect_same_arrays(load_npz(path), {{"a", nothing}, {"b", x}});
 }
 
 TEST_F(Npz, VerifiesAnEntryThatSwellsBeforeReadingIt) {

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,32 @@ def read_npy(path: Path) -> str:
 
 
 def read_npz(path: Path) -> str:
+    descriptions = {}
     with np.load(path, allow_pickle=False) as archive:
-        return join({name: describe(np.asarray(array)) for name, array in archive.items()})
+        for name in archive:
+            with suppress(ValueError):
+                descriptions[name] = describe(np.asarray(archive[name]))
+        if len(archive) > 0 and not descriptions:
+            raise ValueError(path)
+    return join(descriptions)
+
+
+def widened(codes: NDArray[np.uint8], kind: str) -> NDArray[np.float32]:
+    """Each has a float16's layout: E5M2 as its upper byte, and E4M3 one bit lower, with a bias that is 8 less."""
+    bits = codes.astype("<u2")
+    if kind == "F8_E5M2":
+        values = (bits << 8).view("<f2").astype("<f4")
+    else:
+        values = ((bits & 128) << 8 | (bits & 127) << 7).view("<f2").astype("<f4") * 256
+        values[bits & 127 == 127] = np.nan
+    values[np.isnan(values)] = np.nan
+    return values
 
 
 def describe_tensor(entry: Mapping[str, Any], data: bytes) -> str:
     kind = entry["dtype"]
+    if kind in ("F8_E4M3", "F8_E5M2"):
+        return describe(widened(np.frombuffer(data[slice(*entry["data_offsets"])], "u1"), kind).reshape(entry["shape"]))
     if kind.startswith(("F4", "F6_", "F8_")):
         raise ValueError(kind)
     # NumPy has no bfloat16, so its bits stand in for it.

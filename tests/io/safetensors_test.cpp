@@ -2,6 +2,8 @@
 
 #include "ndtape/io/safetensors.hpp"
 
+#include <cmath>
+
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
@@ -121,10 +123,10 @@ TEST_F(Safetensors, NamesTheFileAndTheCause) {
       {file_with(entry("a", "U8", "1000000000000000", "0,1000000000000000"), "1"), "but only 1 follow"},
       {file_with(a + note, "12"), "not hold it as F64 pairs"},
       {file_with(entry("a", "F64", "", "0,8") + note, "12345678"), "not hold it as F64 pairs"},
-      {file_with(entry("a", "F8_E4M3", "2", "0,2"), "12"), "\"F8_E4M3\", and floats of 8 bits"},
-      {file_with(entry("a", "F6_E2M3", "4", "0,3"), "123"), "\"F6_E2M3\", and floats of 8 bits"},
-      {file_with(entry("a", "F4", "2", "0,1"), "1"), "\"F4\", and floats of 8 bits"},
-      {file_with(entry("\\u001b", "Q3", "2", "0,2"), "12"), R"("\x1b" in the unknown dtype "Q3")"},
+      {file_with(entry("a", "F8_E4M3", "3", "0,2"), "12"), "[3] of F8_E4M3 takes 3"},
+      {file_with(entry("a", "F6_E2M3", "4", "0,3"), "123"), "fewer than 8 bits, \"F6_E2M3\""},
+      {file_with(entry("a", "F4", "2", "0,1"), "1"), "fewer than 8 bits, \"F4\""},
+      {file_with(entry("\\u001b", "Q3", "2", "0,2"), "12"), R"("\x1b" holds the unknown dtype "Q3")"},
   };
   for (const auto& [bytes, cause] : cases) expect_refusal(bytes, cause);
   EXPECT_THAT(error_of([&] { load_safetensors(folder / "absent"); }), Says("load_safetensors", "No such file"));
@@ -147,11 +149,31 @@ TEST_F(Safetensors, LoadsOrRefusesRandomlyDamagedFiles) {
   }
 }
 
-TEST_F(Safetensors, OffersTheMetadataOfAFileWhoseArraysItCannotRead) {
-  folder.write("x", file_with(R"("__metadata__":{"version":"9"},)" + entry("a", "F8_E5M2", "2", "0,2"), "12"));
+TEST_F(Safetensors, GivesTheOtherArraysAndTheMetadataBesideAnUnknownDtype) {
+  const NamedArrays arrays = load(file_with(R"("__metadata__":{"version":"9"},)" + entry("a", "U8", "1", "0,1") + "," +
+                                                entry("b", "F4", "4", "1,3") + "," + entry("c", "U8", "1", "3,4"),
+                                            "\1\2\3\4"));
+  EXPECT_EQ(arrays.size(), 2);
+  EXPECT_THAT(arrays.at("a"), Are({1}));
+  EXPECT_THAT(arrays.at("c"), Are({4}));
+  EXPECT_THAT(error_of([&] { arrays.at("b"); }), HasSubstr("\"F4\""));
   EXPECT_EQ(load_safetensors_metadata(path), (Metadata{{"version", "9"}}));
-  detail::SafetensorsReader reader("caller", path);
-  EXPECT_THAT(error_of([&] { reader.read_arrays(); }), Says("caller", "F8_E5M2"));
+}
+
+// The values are PyTorch's, for the same bytes.
+TEST_F(Safetensors, WidensEightBitFloatsExactly) {
+  const double nan = std::nan(""), inf = HUGE_VAL;
+  const std::pair<std::string, std::vector<double>> cases[] = {
+      {"F8_E4M3", {0, 0x1p-9, 1.5, 384, 448, nan, -0.0, -384, nan}},
+      {"F8_E4M3FNUZ", {0, 0x1p-10, 0.75, 192, 224, 240, nan, -192, -240}},
+      {"F8_E5M2", {0, 0x1p-16, 1, inf, nan, nan, -0.0, -inf, nan}},
+      {"F8_E5M2FNUZ", {0, 0x1p-17, 0.5, 32768, 49152, 57344, nan, -32768, -57344}},
+      {"F8_E8M0", {0x1p-127, 0x1p-126, 0x1p-67, 0.125, 0.5, 1, 2, 0x1p125, nan}}};
+  for (const auto& [type, expected] : cases) {
+    const NDArray x = load(file_with(entry("a", type, "3,3", "0,9"), "\0\1\x3c\x7c\x7e\x7f\x80\xfc\xff"s)).at("a");
+    EXPECT_EQ(x.dtype(), DType::float32);
+    EXPECT_THAT(x, Are({3, 3}, expected)) << type;
+  }
 }
 
 TEST_F(Safetensors, ReadsTheFileThatItOpenedEvenIfItIsReplaced) {

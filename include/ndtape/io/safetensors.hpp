@@ -8,9 +8,11 @@
 
 namespace ndtape {
 
-/// Reads every array of a .safetensors file. The header may take up to 100,000,000 bytes.
+/// Reads every array of a .safetensors file, or of the shards that an index such as model.safetensors.index.json names.
+/// 8-bit floats become float32. Members of other types that have no dtype are in the result's `unread()`.
 NamedArrays load_safetensors(const detail::FileName& path);
-/// Reads the text that a .safetensors file keeps beside its arrays, and none of the arrays.
+/// Reads the text that a .safetensors file keeps beside its arrays, and none of the arrays. For an index, the keys
+/// on which its shards do not disagree.
 std::map<std::string, std::string> load_safetensors_metadata(const detail::FileName& path);
 
 /// Writes a .safetensors file. Names and metadata must be UTF-8. If the save fails, a file that was there stays.
