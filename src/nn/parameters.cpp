@@ -52,7 +52,11 @@ void restore(const NamedArrays& arrays, const NamedArrays& values, const Restori
   for (const auto& [name, array] : arrays) {
     const auto found = values.find(name);
     if (found == values.end()) {
-      if (how.strict) faults.push_back(fmt::format("{:?} is missing", name));
+      if (const auto unread = values.unread().find(name); unread != values.unread().end()) {
+        faults.push_back(fmt::format("{:?} was not loaded: it holds {}", name, unread->second));
+      } else if (how.strict) {
+        faults.push_back(fmt::format("{:?} is missing", name));
+      }
       continue;
     }
     const NDArray& value = found->second;

@@ -9,6 +9,7 @@
 
 #include "io/archives.hpp"
 #include "io/safetensors.hpp"
+#include "ndtape/nn/layers.hpp"
 #include "support/temporary_folder.hpp"
 
 namespace ndtape::test {
@@ -158,6 +159,12 @@ TEST_F(Safetensors, GivesTheOtherArraysAndTheMetadataBesideAnUnknownDtype) {
   EXPECT_THAT(arrays.at("c"), Are({4}));
   EXPECT_THAT(error_of([&] { arrays.at("b"); }), HasSubstr("\"F4\""));
   EXPECT_EQ(load_safetensors_metadata(path), (Metadata{{"version", "9"}}));
+}
+
+TEST_F(Safetensors, AWeightThatWasLeftOutIsNotPassedOverByALayer) {
+  const NamedArrays arrays =
+      load(file_with(entry("bias", "F32", "1", "0,4") + "," + entry("weight", "F4", "1,2", "4,5"), "12345"));
+  EXPECT_THAT(error_of([&] { nn::Linear(2, 1).load_state(arrays, {.strict = false}); }), HasSubstr("\"F4\""));
 }
 
 // The values are PyTorch's, for the same bytes.
