@@ -75,8 +75,13 @@ class Examination {
   double change_from_rounding(const NDArray& sizes) const {
     return sum(square(where(model_.flat, 0, sizes * (2 * objective_.epsilon) / model_.scales))).item<double>();
   }
+  /// Each parameter is settled to half of its digits, or is on its way to 0 and far below what it has been.
   bool step_is_negligible() const {
-    return all(abs(model_.step) <= objective_.sizes() * std::sqrt(objective_.epsilon)).item<bool>();
+    const double share = std::sqrt(objective_.epsilon);
+    const NDArray size = abs(point_.x), move = abs(model_.step), past = objective_.sizes();
+    const NDArray vanishing = (abs(point_.x + model_.step) < size) & (size <= past * share);
+    return all((move <= size * share) | vanishing | (maximum(move, size) <= past * (share * share * share)))
+        .item<bool>();
   }
   bool curvature_holds_at(const Point& other) {
     return std::isfinite(other.loss) &&
