@@ -16,6 +16,11 @@ struct FactorParams : linalg::FactorOptions {
   void fields(Fields& field) { field("full", full); }
 };
 
+struct CrossParams {
+  int axis = -1;
+  void fields(Fields& field) { field("axis", axis); }
+};
+
 struct RankParams : linalg::RankOptions {
   void fields(Fields& field) { field("rtol", rtol); }
   void check() const {
@@ -29,6 +34,7 @@ inline constexpr double leading_share = 0.618;
 
 namespace reference {
 void add_linalg(const OpTable& table);
+void add_cross(const OpTable& table);
 void add_determinants(const OpTable& table);
 void add_least_squares(const OpTable& table);
 void add_matrix_exp(const OpTable& table);

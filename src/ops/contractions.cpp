@@ -3,7 +3,7 @@
 #include <bitset>
 #include <string>
 
-#include "ndtape/ops/rearranging.hpp"
+#include "kernels/linalg.hpp"
 #include "ops/composing.hpp"
 
 namespace ndtape {
@@ -246,10 +246,7 @@ struct Outer : Contraction {
 
 struct Cross : Contraction {
   static constexpr std::string_view name = "cross";
-  struct Params {
-    int axis = -1;
-    void fields(Fields& field) { field("axis", axis); }
-  };
+  using Params = CrossParams;
   static int from_end(Inputs in, const Params& p) {
     if (p.axis >= 0 && in[0].rank() != in[1].rank()) refuse("the ranks differ, so count the axis from the end");
     return normalize_axis(p.axis, in[0].rank()) - in[0].rank();
@@ -260,10 +257,8 @@ struct Cross : Contraction {
       refuse("{} and {} must have size 3 along axis {}", in[0].shape(), in[1].shape(), p.axis);
     return broadcast_shapes(in[0].shape(), in[1].shape());
   }
-  static NDArray compose(Inputs in, const Params& p) {
-    const int axis = from_end(in, p);
-    return roll(in[0] * roll(in[1], -1, axis) - roll(in[0], -1, axis) * in[1], -1, axis);
-  }
+  static NDArray gradient(const NDArray& g, Input<1> b, const Params& p) { return cross(conjugated(b), g, p.axis); }
+  static NDArray gradient1(const NDArray& g, Input<0> a, const Params& p) { return cross(g, conjugated(a), p.axis); }
 };
 
 }  // namespace
@@ -272,7 +267,10 @@ struct Cross : Contraction {
 using namespace detail;
 using namespace detail::ops;
 
-void detail::add_contraction_ops(OpTable& table) { add_family(table, OpList<Einsum, Tensordot, Outer, Cross>{}); }
+void detail::add_contraction_ops(OpTable& table) {
+  add_family(table, OpList<Einsum, Tensordot, Outer, Cross>{});
+  reference::add_cross(table);
+}
 
 NDArray einsum(std::string_view subscripts, const std::vector<NDArray>& operands) {
   const Einsum::Params params{std::string(subscripts)};

@@ -143,6 +143,8 @@ TEST(Svd, HasGradientsInAnyUnits) {
   for (const double unit : {1e-25, 1e25}) {
     EXPECT_THAT(gradient_of([&](X m) { return svd((m * unit).astype(DType::float32)).u; }, a),
                 AllClose(expected, {1e-4, 1e-5}));
+    EXPECT_THAT(hessian([&](X m) { return sum(svd((m * unit).astype(DType::float32)).u); })(a),
+                AllClose(hessian([](X m) { return sum(svd(m).u); })(a), {1e-3, 1e-4}));
   }
 }
 
@@ -215,6 +217,16 @@ TEST(MatrixExp, IsExactForStiffAndStronglyCoupledMatrices) {
   // A chain of couplings c has c^k / k! on diagonal k.
   const NDArray k = arange(1.0, 40.0);
   EXPECT_THAT(matrix_exp(diag(full({39}, 1000.0), 1))(0, range(1, none)), AllClose(cumprod(1000 / k, 0), {1e-12, 0}));
+}
+
+TEST(MatrixExp, KeepsAnOverflowWithinItsBlock) {
+  EXPECT_THAT(matrix_exp(diag(array({3000.0, 0.0, 0.0}))), Are({INFINITY, 0, 0, 0, 1, 0, 0, 0, 1}));
+}
+
+TEST(Cross, NeitherOverflowsNorCancelsOnTheWay) {
+  const NDArray large = array({1e20F, 2e20F, 3e20F});
+  EXPECT_THAT(cross(large, large), Are({0, 0, 0}));
+  EXPECT_THAT(cross(array({4097.F, 4096.F, 0.F}), array({4098.F, 4097.F, 0.F})), Are({0, 0, 1}));
 }
 
 TEST(Fft, ScalesBeforeItRounds) { EXPECT_THAT(fft::irfft(full({513}, 1e37F))(0) / 1e37, AreNear({1}, 1e-6)); }

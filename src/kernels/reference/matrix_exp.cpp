@@ -207,6 +207,18 @@ void set_known_entries(const Matrix<W>& a, const TriangularOrder& order, int hal
   }
 }
 
+/// Where one block has overflowed, its zeros still keep it apart from the others.
+template <class W> OwnedMatrix<W> square_of(const Matrix<W>& y) {
+  if (y.finite()) return y * y;
+  OwnedMatrix<W> square(y.rows, y.rows);
+  for (int j = 0; j < y.rows; ++j) {
+    for (int k = 0; k < y.rows; ++k) {
+      for (int i = 0; i < y.rows && y(k, j) != W{0}; ++i) square(i, j) += y(i, k) == W{0} ? W{0} : y(i, k) * y(k, j);
+    }
+  }
+  return square;
+}
+
 template <class W> void exponentiate(const Matrix<W>& x) {
   const int n = x.rows;
   const TriangularOrder order(x);
@@ -222,7 +234,7 @@ template <class W> void exponentiate(const Matrix<W>& x) {
   OwnedMatrix<W> y = approximant.value();
   for (int left = approximant.halvings(); left >= 0; --left) {
     set_known_entries<W>(a, order, left, y);
-    if (left > 0) y = y * y;
+    if (left > 0) y = square_of<W>(y);
   }
   for (int j = 0; j < n; ++j) {
     for (int i = 0; i < n; ++i)
