@@ -60,6 +60,11 @@ class EntryBuffer : public std::streambuf {
   zip_error_init_with_code(&error, code);
   const std::string cause = zip_error_strerror(&error);
   zip_error_fini(&error);
+  // Newer versions of libzip tell more kinds of a missing end apart.
+#ifdef ZIP_ER_TRUNCATED_ZIP
+  if (code == ZIP_ER_TRUNCATED_ZIP) code = ZIP_ER_INCONS;
+#endif
+  if (code == ZIP_ER_INCONS && starts_as_zip) refuse("is truncated or damaged: {}", cause);
   refuse("cannot be read as a zip archive: {}", cause);
 }
 
