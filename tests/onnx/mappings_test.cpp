@@ -107,6 +107,19 @@ TEST(OnnxMappings, AttentionPlacesItsQueriesAfterTheCache) {
                means(1.5, 3));
 }
 
+TEST(OnnxMappings, AttentionIgnoresWhatItsPaddingHolds) {
+  for (const Text& attributes : {Text(), float_attribute("softcap", 2)}) {
+    Call call = attention_with(attributes, {{}, {}, {}, longs({2})});
+    call.inputs[1] = reals({1, 1, nan, infinity}, {1, 1, 4, 1});
+    call.inputs[2] = reals({1, 2, infinity, nan}, {1, 1, 4, 1});
+    expect_gives(call, full({1, 1, 2, 1}, 1.5));
+    const auto [graph, feeds] = graph_of(call, true);
+    const NamedArrays gradients = graph.gradients("y", feeds);
+    EXPECT_THAT(gradients.at("x0"), AreNear({0, 0}));
+    EXPECT_THAT(gradients.at("x2"), AreNear({1, 1, 0, 0}));
+  }
+}
+
 TEST(OnnxMappings, AHalfTypeGivesTheFloat32ResultRoundedOnce) {
   const NDArray image = scattered({1, 4, 3, 3}, 600), rows = scattered({4, 4}, 600), small = scattered({4, 4}, 3);
   const NDArray vector = scattered({4}), sequence = scattered({1, 3, 4}), heads = scattered({1, 1, 3, 4}, 3);
