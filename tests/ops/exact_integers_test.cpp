@@ -54,6 +54,7 @@ TEST(Integers, AreToldApartBySearchesAndTestsOfEquality) {
   EXPECT_THAT(searchsorted(array({uint64_t{big}, uint64_t{big + 1}, beyond}), array({int64_t{-1}, big + 1, top})),
               Are({0, 1, 2}));
   EXPECT_FALSE(array_equal(array({uint64_t{big + 1}}), array({big})));
+  EXPECT_FALSE(allclose(array({uint64_t{big + 1}}), array({big}), {.rtol = 0}));
   EXPECT_THAT(isclose(array({big + 1, big + 2, bottom}), array({big, big, top}), {.rtol = 0, .atol = 1}),
               Are({1, 0, 0}));
   EXPECT_THAT(error_of([] { clip(array({big}), big + 1, big); }), Says("clip", "is above max"));

@@ -47,6 +47,11 @@ using EqualityOps = OpList<IsClose>;
 
 /// Whether each element of `a` is close to that of `b`.
 inline NDArray isclose(Operand a, Operand b, const CloseOptions& options = {}) {
+  // No dtype holds both uint64 and int64, yet `equal` compares them exactly.
+  if (options.rtol == 0 && options.atol < 1 && is_integer(detail::operand_dtype(a)) &&
+      is_integer(detail::operand_dtype(b))) {
+    return equal(std::move(a), std::move(b));
+  }
   return detail::apply_with<detail::ops::IsClose>({options}, std::move(a), std::move(b));
 }
 
