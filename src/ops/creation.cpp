@@ -61,8 +61,8 @@ Shape detail::ops::Arange::shape(Inputs, const Params& p) {
   };
   const auto whole_steps = [&] {
     const Int128 distance = whole_value(p.stop) - whole_value(p.start), step = whole_value(p.step);
-    return static_cast<long double>((distance + step + (step > 0 ? -1 : 1)) /
-                                    step);  // NOLINT(bugprone-integer-division)
+    const Int128 rounded_up = (distance + step + (step > 0 ? -1 : 1)) / step;
+    return static_cast<long double>(rounded_up);
   };
   // Floats divide as floats: as doubles, 0.3f / 0.1f is above 3 and the range would hold its own end.
   const bool narrow = promote_types(promote_types(p.start.dtype(), p.stop.dtype()), p.step.dtype()) == DType::float32;

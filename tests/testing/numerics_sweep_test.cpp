@@ -203,6 +203,7 @@ TEST_P(NumericsSweep, ADiscardedBranchAddsNothingAtAnyOrder) {
         ASSERT_EQ(spoiled_order(*sample, filled, 2), 0) << sample->label << " filled with " << value;
       } catch (const Error&) {
         // Such values are outside the domain of some ops, such as solvers.
+        continue;
       }
     }
   }

@@ -92,6 +92,7 @@ class Judge {
       }
     } catch (const Error&) {
       // A refusal is no wrong number.
+      return "";
     }
     return "";
   }

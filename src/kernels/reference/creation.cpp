@@ -47,8 +47,7 @@ template <class T> void linspace(const RawArray& out, const ops::Linspace::Param
     if (is_whole(p.start) && is_whole(p.stop)) {
       const Int128 start = whole_value(p.start), distance = whole_value(p.stop) - start;
       const std::int64_t divisor = std::max<std::int64_t>(steps, 1), rounding_down = distance < 0 ? divisor - 1 : 0;
-      const Int128 low = std::numeric_limits<T>::min(),
-                   high = std::numeric_limits<T>::max();  // NOLINT(bugprone-signed-char-misuse)
+      const Int128 low = whole_value(std::numeric_limits<T>::min()), high = whole_value(std::numeric_limits<T>::max());
       for (std::int64_t i = 0; i < p.count; ++i) {
         out.data<T>()[i] = from_whole<T>(std::clamp(start + (i * distance - rounding_down) / divisor, low, high));
       }
