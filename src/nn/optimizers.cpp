@@ -76,7 +76,8 @@ struct AdamStep : OnFloats {
     return {3, in[0].shape()};
   }
   static Arrays in_ops(const Arrays& in, const Params& p) {
-    const NDArray &x = in[0], &rate = in[4], &count = in[5], g = with_decay(in[3], x, p.decoupled ? 0 : p.weight_decay);
+    const NDArray &x = in[0], g = with_decay(in[3], x, p.decoupled ? 0 : p.weight_decay);
+    const NDArray rate = in_dtype(in[4], DType::float64), count = in_dtype(in[5], DType::float64);
     const NDArray mean = in[1] - in[1] * (1 - p.beta1) + g * (1 - p.beta1);
     const Arrays squares = SquaresStep::in_ops(in[2], g, squares_of(p));
     const NDArray root = sqrt(1 - pow(p.beta2, count)), step = rate * root / (1 - pow(p.beta1, count));

@@ -300,7 +300,7 @@ NDArray CosineLoss::compose(Inputs in, const Params& p) {
     const int axis = normalize_axis(p.vector_axis, x.rank());
     const NDArray vectors = vectors_kept(weighting, moveaxis(x, axis, x.rank() - 1));
     const NDArray length = norm2(vectors, -1, {.keepdims = true});
-    return vectors / where(length == 0, 1, length);
+    return apply_with<Norm2Gradient>({-1}, 1, vectors, where(length == 0, 1, length));
   };
   return weighting.reduce(1 - sum(direction(in[0]) * direction(in[1]), -1), p);
 }
@@ -319,9 +319,10 @@ Shape BinaryCrossEntropy::shape(Inputs in, const Params& p) {
 NDArray BinaryCrossEntropy::compose(Inputs in, const Params& p) {
   return loss_of_each(in, p, [&](const NDArray& x, const NDArray& y) {
     if (!p.from_probabilities) return weighed_by(y, logaddexp(0, -x)) + weighed_by(1 - y, logaddexp(0, x));
-    // Each side is clipped for itself, because 1 - epsilon may round to 1.
-    const auto surprise = [&](const NDArray& chance) { return -log(clip(chance, p.epsilon, 1 - p.epsilon)); };
-    return times(y, surprise(x)) + times(1 - y, surprise(1 - x));
+    // Both logarithms come from the smaller of the two chances, because the larger may round to 1.
+    const NDArray low = x < 0.5, smaller = clip(where(low, x, 1 - x), p.epsilon, none);
+    const NDArray rare = -log(smaller), usual = -log1p(-smaller);
+    return times(y, where(low, rare, usual)) + times(1 - y, where(low, usual, rare));
   });
 }
 
@@ -387,7 +388,7 @@ Shape SoftmaxLossGradient::shape(Inputs in, const Params& p) {
 
 NDArray SoftmaxLossGradient::gradient(const NDArray& g, Input<0> logits, Input<2> a, const Params& p) {
   const NDArray scale = p.mean ? a / logits->shape()[0] : expand_dims(a, 1), y = softmax(logits);
-  return times(scale, times(g - sum(times(g, y), -1, {.keepdims = true}), y));
+  return guarded_times(times(g - sum(times(g, y), -1, {.keepdims = true}), y), scale, scale);
 }
 
 NDArray SoftmaxLossGradient::gradient2(const NDArray& g, Input<0> logits, Input<1> labels, const Params& p) {

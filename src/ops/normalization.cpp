@@ -32,14 +32,20 @@ struct NormalizeRowsGradient : OnFloats {
     agreed_shape("scales", in[2].shape(), "one column", {shape[0], 1});
     return shape;
   }
-  static NDArray gradient(const NDArray& g, Input<1> y, Input<2> scale, const Params& p) {
-    return apply_with<NormalizeRowsGradient>(p, g, y, scale);
+  /// As `guarded_times` does for elements: a row that is not finite, and whose `a` is 0, passes nothing on.
+  static NDArray guarded(const NDArray& g, const NDArray& a, const NDArray& y, const NDArray& scale) {
+    return where(isfinite(row_means(y) + scale) | any(a, 1, {.keepdims = true}), g, 0);
   }
-  static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> y, Input<2> scale) {
-    return -(times(times(g, scale), row_means(times(a, y))) + times(times(a, scale), row_means(times(g, y))));
-  }
-  static NDArray gradient2(const NDArray& g, Input<0> a, Input<1> y, Input<2> scale, const Params& p) {
-    return times(g, apply_with<NormalizeRowsGradient>(p, a, y, ones_like(scale)));
+  static constexpr Saves saves{.inputs = InputSet::all()};
+  static void gradients(Backward& backward, const Params& p) {
+    const NDArray &a = backward.input(0), &y = backward.input(1), &scale = backward.input(2);
+    const NDArray g = guarded(backward.upstream(0), a, y, scale);
+    if (backward.needs(0)) backward.add(0, apply_with<NormalizeRowsGradient>(p, g, y, scale));
+    if (backward.needs(1)) {
+      backward.add(1,
+                   -(times(times(g, scale), row_means(times(a, y))) + times(row_means(times(g, y)), times(a, scale))));
+    }
+    if (backward.needs(2)) backward.add(2, times(g, apply_with<NormalizeRowsGradient>(p, a, y, ones_like(scale))));
   }
 };
 

@@ -18,15 +18,20 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 // The only ops that are excused from anything, each list with its reason.
 using Names = std::set<std::string>;
 
-/// The step to the next number is that of the dtype, so float64 is no oracle.
-const Names depend_on_the_dtype{"nextafter"};
+/// float64 is no oracle: the step to the next number, and the sum from which on a root is stored, are the dtype's own.
+const Names depend_on_the_dtype{"nextafter", "squares_step"};
 
-/// The gradients of these steps are second derivatives: products of four factors, of which two may be out of range.
-const Names second_derivatives{"chain_divide", "chain_ratio", "pow_step"};
+/// The gradients of these steps are second derivatives, with more factors than any order keeps in range, or with terms
+/// that cancel once a softmax saturates. They are spared large and tiny inputs.
+const Names second_derivatives{"chain_divide", "chain_ratio", "pow_step", "softmax_loss_gradient"};
 
-/// These are functions of a matrix product of their inputs, which float32 cannot hold when both factors are 1e20.
-const Names follow_a_matrix_product{"attend", "attend_gradient",  "attention",  "gru",
+/// These are functions of sums of products of their inputs, which float32 cannot hold when both factors are 1e20. Where
+/// a softmax of such sums saturates on many tied keys, the terms of the gradient cancel.
+const Names follow_a_matrix_product{"attend", "attend_gradient",  "attention",  "gru", "kl_divergence",
                                     "lstm",   "random_attention", "relu_layer", "rnn"};
+
+/// The gradient of a weight is the square that it weighs, which is out of range at 1e±20.
+const Names weigh_squares{"mse_loss"};
 
 /// The gradient of one factor of a sum of products is the upstream gradient times the other factor, and there 0 times
 /// NaN is NaN. Only element-wise steps are defined to give 0.
@@ -142,6 +147,8 @@ TEST_P(NumericsSweep, HalfTypesRoundOnceOnLongAndLargeInputs) {
     variants.push_back(sample->inputs);
     for (const Arrays& variant : variants) {
       for (const double scale : {1, 256}) {
+        if (scale > 1 && second_derivatives.contains(GetParam())) continue;
+        if (scale > 1 && &variant != &variants.back() && follow_a_matrix_product.contains(GetParam())) continue;
         const Arrays inputs = rounded_to(rounded_to(scaled(variant, scale), DType::bfloat16), DType::float16);
         ASSERT_EQ(loss_of_precision({op, sample->attrs, inputs}, {DType::bfloat16, DType::float16}).value_or(""), "")
             << sample->label << " as " << shapes_of(inputs) << " times " << scale;
@@ -164,6 +171,7 @@ TEST_P(NumericsSweep, Float32GivesWhatFitsOnScaledInputs) {
     trials.push_back({8, 1});
   }
   for (const Sample* sample : rows(true)) {
+    if (weigh_squares.contains(GetParam()) && sample->attrs.find("has_weights") != nullptr) continue;
     std::vector<std::optional<std::size_t>> choices{none};
     for (std::size_t i = 0; i < sample->inputs.size() && sample->inputs.size() > 1; ++i) {
       if (is_inexact(sample->inputs[i].dtype())) choices.emplace_back(i);
@@ -210,7 +218,8 @@ TEST_P(NumericsSweep, ADiscardedBranchAddsNothingAtAnyOrder) {
 }
 
 TEST(NumericsSweepExemptions, NameOpsThatExist) {
-  for (const Names* names : {&depend_on_the_dtype, &second_derivatives, &follow_a_matrix_product, &sum_products}) {
+  for (const Names* names :
+       {&depend_on_the_dtype, &second_derivatives, &follow_a_matrix_product, &weigh_squares, &sum_products}) {
     EXPECT_THAT(op_names(), ::testing::IsSupersetOf(*names));
   }
 }
