@@ -257,8 +257,12 @@ struct Cross : Contraction {
       refuse("{} and {} must have size 3 along axis {}", in[0].shape(), in[1].shape(), p.axis);
     return broadcast_shapes(in[0].shape(), in[1].shape());
   }
-  static NDArray gradient(const NDArray& g, Input<1> b, const Params& p) { return cross(conjugated(b), g, p.axis); }
-  static NDArray gradient1(const NDArray& g, Input<0> a, const Params& p) { return cross(g, conjugated(a), p.axis); }
+  /// An operand as a slope. What is not finite does not count in a vector whose upstream gradient is 0.
+  static NDArray slope(const NDArray& x, const NDArray& g, const Params& p) {
+    return where(isfinite(x) | any(g, p.axis, {.keepdims = true}), conjugated(x), 0);
+  }
+  static NDArray gradient(const NDArray& g, Input<1> b, const Params& p) { return cross(slope(b, g, p), g, p.axis); }
+  static NDArray gradient1(const NDArray& g, Input<0> a, const Params& p) { return cross(g, slope(a, g, p), p.axis); }
 };
 
 }  // namespace
