@@ -39,22 +39,22 @@ target_link_libraries(ndtape
 # No kernel reads errno, and setting it keeps sqrt out of registers.
 target_compile_options(ndtape PRIVATE -fno-math-errno -fno-semantic-interposition)
 # These only put calls of ops together. Optimising them fully would double their compile time for no gain.
-file(GLOB_RECURSE glue_sources src/nn/*.cpp src/io/onnx/*.cpp src/io/tensorflow/*.cpp src/io/import/*.cpp src/ops/*.cpp)
+file(GLOB_RECURSE glue_sources src/nn/*.cpp src/exchange/onnx/*.cpp src/exchange/tensorflow/*.cpp src/exchange/*.cpp src/ops/*.cpp)
 list(FILTER glue_sources EXCLUDE REGEX "/src/ops/(table_[a-z]*|members|views|indexing|creation|clip)\\.cpp$")
 set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
 # Highway has to be the first to include the intrinsics.
-file(GLOB simd_sources src/kernels/cpu/*.cpp)
+file(GLOB simd_sources src/backends/cpu/*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 # With every check inlined in their unrolled loops, these take minutes each to compile. They keep the address checks.
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
   "$<$<CONFIG:Sanitize>:-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-fsanitize-address-outline-instrumentation>")
-set_property(SOURCE src/kernels/cpu/pair_runs.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+set_property(SOURCE src/backends/cpu/pair_runs.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 # oneTBB's headers synchronise through its library, which ThreadSanitizer cannot see into. Inlining keeps the linker
 # from giving them another file's instrumented atomics.
 set_source_files_properties(src/runtime/workers.cpp PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O2;-fno-sanitize=thread")
 target_precompile_headers(ndtape PRIVATE <algorithm> <cmath> <functional> <map> <memory> <mutex> <optional> <string>
-                          include/ndtape/dispatch/door.hpp)
+                          include/ndtape/dispatch/dispatch.hpp)
 set_target_properties(ndtape PROPERTIES
   POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 set_source_files_properties(src/runtime/runtime_info.cpp PROPERTIES

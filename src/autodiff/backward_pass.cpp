@@ -139,11 +139,11 @@ void BackwardPass::add(int input, NDArray gradient) {
     gradient = ops::in_dtype(is_complex(gradient.dtype()) && !is_complex(dtype) ? real(gradient) : gradient, dtype);
   }
   if (gradient.size() == 0) return;
-  if (!observers.scoped) [[likely]]
+  if (!interceptors.scoped) [[likely]]
     return store_.add(use, std::move(gradient));
-  for_each_listener([&](Observer& observer) { observer.gave_gradient(*this, input, gradient); });
+  for_each_listener([&](Interceptor& interceptor) { interceptor.gave_gradient(*this, input, gradient); });
   store_.add(use, std::move(gradient));
-  for_each_listener([](Observer& observer) { observer.added_gradient(); });
+  for_each_listener([](Interceptor& interceptor) { interceptor.added_gradient(); });
 }
 
 }  // namespace ndtape::detail

@@ -8,10 +8,10 @@
 
 #include "autodiff/recording.hpp"
 #include "ndtape/autodiff/tape.hpp"
+#include "ndtape/dispatch/substitution.hpp"
 #include "ops/composing.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/storage_ids.hpp"
-#include "runtime/substitution.hpp"
 
 namespace ndtape::detail {
 namespace {
@@ -22,7 +22,7 @@ struct Captured {
   NDArray before = {};
 };
 
-class CaptureFinder final : public Observer {
+class CaptureFinder final : public Interceptor {
  public:
   explicit CaptureFinder(const Arrays& arguments) : arguments_(arguments) { attach(); }
 
@@ -40,7 +40,7 @@ class CaptureFinder final : public Observer {
       const Unobserved unobserved;
       captured->before = captured->whole.copy_out_of_workspace();
     }
-    for_each_observer([&](Observer& other) {
+    for_each_interceptor([&](Interceptor& other) {
       if (dynamic_cast<Recording*>(&other) == nullptr) other.copied(captured->whole, captured->before);
     });
   }
@@ -100,8 +100,8 @@ struct Checkpoint : Definition {
 
 Arrays run_checkpointed(const SharedFunction& f, const Arrays& arguments) {
   std::vector<Recording*> tapes;
-  for_each_listener([&](Observer& observer) {
-    if (auto* tape = dynamic_cast<Recording*>(&observer)) tapes.push_back(tape);
+  for_each_listener([&](Interceptor& interceptor) {
+    if (auto* tape = dynamic_cast<Recording*>(&interceptor)) tapes.push_back(tape);
   });
   const auto lacks_data = [](const NDArray& x) { return !x.defined() || !has_data(storage(x)); };
   if (tapes.empty() || substitution != nullptr || std::ranges::any_of(arguments, lacks_data)) return (*f)(arguments);

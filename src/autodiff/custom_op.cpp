@@ -5,9 +5,9 @@
 
 #include <fmt/format.h>
 
-#include "dispatch/make_op.hpp"
-#include "dispatch/running.hpp"
+#include "ndtape/dispatch/make_op.hpp"
 #include "ndtape/ops/creation.hpp"
+#include "runtime/running.hpp"
 
 namespace ndtape {
 namespace detail {
@@ -27,17 +27,18 @@ constexpr ParamsType attrs_type{
     .to_attrs = [](const void* from) { return as<Attrs>(from); },
 };
 
-/// Hides a forward from the observers, and refuses what would make them miss a dependence.
-class ForwardGuard final : public Observer {
+/// Hides a forward from the interceptors, and refuses what would make them miss a dependence.
+class ForwardGuard final : public Interceptor {
  public:
   ForwardGuard() {
-    for_each_listener([&](const Observer& observer) { hidden_.push_back(&observer); });
+    for_each_listener([&](const Interceptor& interceptor) { hidden_.push_back(&interceptor); });
     hiding_.emplace();
     attach();
   }
 
   bool follows(const NDArray& x) const override {
-    return std::any_of(hidden_.begin(), hidden_.end(), [&](const Observer* observer) { return observer->follows(x); });
+    return std::any_of(hidden_.begin(), hidden_.end(),
+                       [&](const Interceptor* interceptor) { return interceptor->follows(x); });
   }
   void ran(const Call& call) override {
     for (int i = 0; i < call.inputs.size(); ++i) before_read(call.inputs[i]);
@@ -53,15 +54,15 @@ class ForwardGuard final : public Observer {
   void before_write(const NDArray& x, bool) override { before_read(x); }
 
  private:
-  std::vector<const Observer*> hidden_;
+  std::vector<const Interceptor*> hidden_;
   std::optional<Unobserved> hiding_;
 };
 
 /// Notices a backward that takes values out of arrays which an outer tape follows.
-class RawReads final : public Observer {
+class RawReads final : public Interceptor {
  public:
   RawReads() {
-    if (observers.any_listening) attach();
+    if (interceptors.any_listening) attach();
   }
   void before_read(const NDArray& x) override { seen = seen || is_followed(x); }
 
@@ -115,7 +116,7 @@ class Custom final : public CustomBody {
   Result run(Inputs inputs, const Attrs& attrs) const override {
     check_dtypes(inputs);
     const std::optional expected = has_shape_rule() ? std::optional(infer(inputs, attrs)) : std::nullopt;
-    const bool observed = observers.any_listening;
+    const bool observed = interceptors.any_listening;
     std::optional<ForwardGuard> guard;
     Arrays arguments;
     for (int i = 0; i < inputs.size(); ++i) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ndtape/dispatch/door.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
 
 namespace ndtape::detail {
 namespace {
@@ -144,7 +144,7 @@ std::int32_t Recording::origin_of(const NDArray& x, std::int32_t slot) const {
 
 NDArray Recording::set_aside(const NDArray& x) {
   NDArray copy = unobserved_copy(x);
-  for_each_observer([&](Observer& other) {
+  for_each_interceptor([&](Interceptor& other) {
     if (&other != this) other.copied(x, copy);
   });
   return copy;

@@ -7,9 +7,9 @@
 #include <memory>
 #include <vector>
 
-#include "dispatch/op_def.hpp"
 #include "ndtape/core/pool.hpp"
-#include "runtime/observer.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 
 namespace ndtape::detail {
 
@@ -81,7 +81,7 @@ struct Entry {
   bool tampered = false;
 };
 
-class Recording final : public Observer {
+class Recording final : public Interceptor {
  public:
   Recording();
   static void* operator new(std::size_t bytes) { return pool_allocate(bytes); }

@@ -1,11 +1,11 @@
 #include "ndtape/autodiff/tape.hpp"
 
 #include "autodiff/backward_pass.hpp"
+#include "ndtape/dispatch/substitution.hpp"
 #include "ndtape/ops/copies.hpp"
 #include "ndtape/ops/creation.hpp"
 #include "ndtape/ops/views.hpp"
 #include "runtime/arena.hpp"
-#include "runtime/substitution.hpp"
 
 namespace ndtape {
 namespace {
@@ -68,8 +68,8 @@ class BackwardScope {
 };
 
 template <class F> void for_each_recording(const F& f) {
-  detail::for_each_observer([&](detail::Observer& observer) {
-    if (auto* recording = dynamic_cast<Recording*>(&observer)) f(*recording);
+  detail::for_each_interceptor([&](detail::Interceptor& interceptor) {
+    if (auto* recording = dynamic_cast<Recording*>(&interceptor)) f(*recording);
   });
 }
 

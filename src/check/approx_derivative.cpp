@@ -3,7 +3,7 @@
 #include "autodiff/arguments.hpp"
 #include "check/slopes.hpp"
 #include "check/subject.hpp"
-#include "runtime/observer.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 
 namespace ndtape::detail {
 namespace {

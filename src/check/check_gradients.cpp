@@ -6,8 +6,8 @@
 #include "check/diagnosis.hpp"
 #include "check/report.hpp"
 #include "check/sandbox.hpp"
+#include "ndtape/dispatch/substitution.hpp"
 #include "ndtape/ops/copies.hpp"
-#include "runtime/substitution.hpp"
 
 namespace ndtape::detail {
 namespace {

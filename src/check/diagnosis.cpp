@@ -6,8 +6,8 @@
 
 #include "autodiff/arguments.hpp"
 #include "check/mistakes.hpp"
-#include "dispatch/op_def.hpp"
-#include "runtime/observer.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 
 namespace ndtape::detail {
 namespace {
@@ -22,7 +22,7 @@ struct Traced {
 };
 
 /// The ops of one call of a function, and the places where a gradient was cut off.
-class Trace final : public Observer {
+class Trace final : public Interceptor {
  public:
   explicit Trace(const Problem& problem) {
     Tape tape;

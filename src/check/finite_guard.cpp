@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "check/non_finite.hpp"
-#include "dispatch/op_def.hpp"
-#include "runtime/observer.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 
 namespace ndtape::detail {
 namespace {
@@ -103,10 +103,10 @@ bool only_moves(const OpDef& op) {
   return op.form == OpDef::Form::kernel && std::find(std::begin(names), std::end(names), op.name) != std::end(names);
 }
 
-class Guard final : public Observer {
+class Guard final : public Interceptor {
  public:
   explicit Guard(const FiniteGuardOptions& options)
-      : Observer(true), allowed_(options.allow_infinities ? has_infinity : 0) {}
+      : Interceptor(true), allowed_(options.allow_infinities ? has_infinity : 0) {}
 
  private:
   /// The outermost composite op or rule at work. Its parts may make values that it goes on to discard, so it is judged

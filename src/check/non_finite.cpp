@@ -3,9 +3,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/visit_dtype.hpp"
-#include "kernels/strided_loop.hpp"
+#include "backends/strided_loop.hpp"
 #include "runtime/arena.hpp"
+#include "runtime/visit_dtype.hpp"
 
 namespace ndtape::detail {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Finding NaN and infinities without running an op, which observers would hear of.
+// Finding NaN and infinities without running an op, which interceptors would hear of.
 
 #include <cstdint>
 

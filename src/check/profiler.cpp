@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ostream>
 
-#include "dispatch/op_def.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 
 namespace ndtape {
 namespace detail {

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "ndtape/check/profiler.hpp"
-#include "runtime/observer.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 
 namespace ndtape::detail {
 
-/// What a Profiler has measured, and the observer that measures it.
-class Profile final : public Observer {
+/// What a Profiler has measured, and the interceptor that measures it.
+class Profile final : public Interceptor {
  public:
   using Clock = std::chrono::steady_clock;
 
@@ -25,7 +25,7 @@ class Profile final : public Observer {
     std::string arrays;
   };
 
-  explicit Profile(const ProfilerOptions& given) : Observer(true), options(given) {}
+  explicit Profile(const ProfilerOptions& given) : Interceptor(true), options(given) {}
 
   void clear() noexcept;
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/substitution.hpp"
+#include "ndtape/dispatch/substitution.hpp"
 
 namespace ndtape::detail {
 

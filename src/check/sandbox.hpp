@@ -3,14 +3,14 @@
 #include <unordered_map>
 
 #include "ndtape/core/workspace.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 #include "ops/random.hpp"
-#include "runtime/observer.hpp"
 
 namespace ndtape::detail {
 
 /// Keeps a check from leaving any mark: the caller's tapes do not see it, it draws from a copy of the default
 /// generator, and whatever the function writes to arrays that outlive a call is undone.
-class Sandbox final : private Observer {
+class Sandbox final : private Interceptor {
  public:
   Sandbox();
   ~Sandbox() override;

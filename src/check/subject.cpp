@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "autodiff/arguments.hpp"
-#include "core/visit_dtype.hpp"
-#include "dispatch/op_def.hpp"
-#include "kernels/copy.hpp"
+#include "backends/copy.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/arithmetic.hpp"
-#include "runtime/observer.hpp"
+#include "runtime/visit_dtype.hpp"
 
 namespace ndtape::detail {
 namespace {
@@ -40,7 +40,7 @@ std::vector<double> end_to_end(const Arrays& arrays) {
 }
 
 /// Measures one call of the function.
-class Meter final : public Observer {
+class Meter final : public Interceptor {
  public:
   explicit Meter(Subject& subject) : subject_(subject) { attach(); }
 

@@ -5,7 +5,7 @@
 
 #include "check/check_graph.hpp"
 #include "cli/files.hpp"
-#include "io/names.hpp"
+#include "formats/names.hpp"
 #include "ndtape/core/print.hpp"
 
 namespace ndtape::cli {

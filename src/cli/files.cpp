@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "io/extensions.hpp"
-#include "io/names.hpp"
+#include "formats/extensions.hpp"
+#include "formats/names.hpp"
 #include "ndtape/io/import.hpp"
 #include "ndtape/io/npy.hpp"
 #include "ndtape/io/npz.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "io/members.hpp"
+#include "formats/members.hpp"
 #include "ndtape/graph/graph.hpp"
 
 namespace ndtape::cli {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dispatch/symbol.hpp"
+#include "ndtape/dispatch/symbol.hpp"
 
 namespace ndtape::detail {
 namespace {

@@ -1,8 +1,8 @@
 #include "graph/graph_data.hpp"
 
-#include "core/nearest_name.hpp"
 #include "ndtape/core/workspace.hpp"
-#include "runtime/observer.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
+#include "runtime/nearest_name.hpp"
 
 namespace ndtape::detail {
 

@@ -12,7 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "dispatch/op_def.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/graph/graph.hpp"
 
 namespace ndtape::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compile/plan_cache.hpp"
+#include "compiler/plan_cache.hpp"
 #include "graph/graph_data.hpp"
 
 namespace ndtape::detail {

@@ -6,22 +6,22 @@
 
 #include <algorithm>
 
-#include "core/visit_dtype.hpp"
 #include "graph/build.hpp"
 #include "graph/plan.hpp"
 #include "graph/symbols.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
+#include "ndtape/dispatch/substitution.hpp"
 #include "ndtape/ops/extrema.hpp"
 #include "ndtape/ops/sizes.hpp"
-#include "runtime/observer.hpp"
-#include "runtime/substitution.hpp"
+#include "runtime/visit_dtype.hpp"
 
 namespace ndtape {
 namespace detail {
 
-class Transcript final : public Observer {
+class Transcript final : public Interceptor {
  public:
-  Transcript() : Observer(true) {
-    for_each_observer([](Observer& other) {
+  Transcript() : Interceptor(true) {
+    for_each_interceptor([](Interceptor& other) {
       if (dynamic_cast<Transcript*>(&other) != nullptr) fail("Recorder", "this thread is already recording");
     });
     attach();

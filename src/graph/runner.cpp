@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "io/names.hpp"
+#include "formats/names.hpp"
 #include "runtime/thread_limit.hpp"
 
 namespace ndtape {

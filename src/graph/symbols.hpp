@@ -2,8 +2,8 @@
 
 // Between a graph's values and the arrays that stand for them.
 
-#include "dispatch/symbol.hpp"
 #include "graph/graph_data.hpp"
+#include "ndtape/dispatch/symbol.hpp"
 
 namespace ndtape::detail {
 

@@ -5,11 +5,11 @@
 #include <optional>
 #include <string>
 
-#include "compile/tracer.hpp"
+#include "compiler/tracer.hpp"
 #include "graph/build.hpp"
 #include "graph/symbols.hpp"
+#include "ndtape/dispatch/substitution.hpp"
 #include "nn/parameters.hpp"
-#include "runtime/substitution.hpp"
 
 namespace ndtape {
 namespace detail {

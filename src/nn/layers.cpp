@@ -1,11 +1,11 @@
 #include "ndtape/nn/layers.hpp"
 
-#include "dispatch/symbol.hpp"
+#include "ndtape/dispatch/substitution.hpp"
+#include "ndtape/dispatch/symbol.hpp"
 #include "ndtape/ops/network_activations.hpp"
 #include "nn/first_values.hpp"
 #include "ops/composing.hpp"
 #include "ops/windows.hpp"
-#include "runtime/substitution.hpp"
 
 namespace ndtape::nn {
 namespace {

@@ -6,9 +6,9 @@
 #include <ostream>
 
 #include "ndtape/core/workspace.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 #include "nn/line_search.hpp"
 #include "nn/parameters.hpp"
-#include "runtime/observer.hpp"
 
 namespace ndtape::optim {
 namespace {

@@ -6,9 +6,9 @@
 #include "ndtape/autodiff/tape.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "ndtape/core/workspace.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/ops/ops.hpp"
 #include "nn/parameters.hpp"
-#include "runtime/observer.hpp"
 
 namespace ndtape::optim {
 namespace {
@@ -174,7 +174,7 @@ void Optimizer::put_by(std::span<const NDArray> gradients) {
 void Optimizer::step_accumulated() {
   if (!used_.defined()) fail(name_, "no gradient was put by; call accumulate() first");
   // A trace has to serve for whichever parameters were used, so it cannot read that.
-  const bool traced = detail::observers.any_listening;
+  const bool traced = detail::interceptors.any_listening;
   const NDArray count = maximum(accumulated_count_, 1);
   detail::PoolVector<NDArray> means(parameters_.size());
   for (const std::size_t i : distinct_) {

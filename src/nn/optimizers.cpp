@@ -3,10 +3,10 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/adam.hpp"
-#include "kernels/reference/kernels.hpp"
+#include "backends/adam.hpp"
+#include "backends/reference/kernels.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 #include "ops/composing.hpp"
-#include "runtime/observer.hpp"
 
 namespace ndtape {
 namespace detail::ops {

@@ -1,7 +1,7 @@
 #include "ndtape/ops/accumulations.hpp"
 
-#include "kernels/dense.hpp"
-#include "kernels/reference/kernels.hpp"
+#include "backends/dense.hpp"
+#include "backends/reference/kernels.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ops/composing.hpp"
 

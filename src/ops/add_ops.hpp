@@ -1,7 +1,7 @@
 #pragma once
 
-#include "dispatch/make_op.hpp"
-#include "dispatch/registry.hpp"
+#include "ndtape/dispatch/make_op.hpp"
+#include "runtime/registry.hpp"
 
 namespace ndtape::detail {
 

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/attention.hpp"
-#include "kernels/dense.hpp"
-#include "kernels/reference/kernels.hpp"
+#include "backends/attention.hpp"
+#include "backends/dense.hpp"
+#include "backends/reference/kernels.hpp"
 #include "ndtape/ops/network_activations.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ops/composing.hpp"

@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "kernels/dense.hpp"
+#include "backends/dense.hpp"
 #include "ndtape/autodiff/tape.hpp"
-#include "runtime/observer.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 
 namespace ndtape::detail {
 namespace ops {

@@ -59,7 +59,7 @@ std::array<const NDArray*, Count> flagged_inputs(Inputs in, int required, const 
 /// The gradient rule of a fused op, from `equivalent`: the same function of its saved inputs, written in other ops.
 void gradients_of_equivalent(Backward& backward, FunctionRef<Arrays(const Arrays&)> equivalent);
 
-/// The kernel of an op that has a gradient rule of its own and computes with other ops, which no observer sees.
+/// The kernel of an op that has a gradient rule of its own and computes with other ops, which no interceptor sees.
 void compute_with_ops(const KernelCall& call, FunctionRef<Arrays(Inputs)> compute);
 
 /// `x` itself, once the boolean array `holds` is known to be true throughout. Otherwise the op that is running fails.

@@ -3,7 +3,7 @@
 #include <bitset>
 #include <string>
 
-#include "kernels/linalg.hpp"
+#include "backends/linalg.hpp"
 #include "ops/composing.hpp"
 
 namespace ndtape {

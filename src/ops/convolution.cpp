@@ -3,7 +3,7 @@
 
 #include "ndtape/ops/convolution.hpp"
 
-#include "kernels/convolution.hpp"
+#include "backends/convolution.hpp"
 #include "ops/windows.hpp"
 
 namespace ndtape {

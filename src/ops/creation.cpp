@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/whole_numbers.hpp"
+#include "backends/whole_numbers.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "ndtape/ops/views.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/fourier.hpp"
+#include "backends/fourier.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ops/composing.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ndtape/dispatch/door.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
 #include "ndtape/ops/losses.hpp"
 
 namespace ndtape::detail::ops {

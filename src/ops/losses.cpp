@@ -3,12 +3,12 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/cpu/kernels.hpp"
-#include "kernels/reference/kernels.hpp"
-#include "kernels/softmax_loss.hpp"
+#include "backends/cpu/kernels.hpp"
+#include "backends/reference/kernels.hpp"
+#include "backends/softmax_loss.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ops/composing.hpp"
-#include "runtime/observer.hpp"
 
 namespace ndtape {
 namespace detail::ops {

@@ -2,7 +2,7 @@
 
 // What the ops on batches of matrices share.
 
-#include "kernels/linalg.hpp"
+#include "backends/linalg.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ops/composing.hpp"
 

@@ -1,10 +1,10 @@
 // NDArray's members that are ops.
 
-#include "dispatch/running.hpp"
 #include "ndtape/ops/copies.hpp"
 #include "ndtape/ops/logic.hpp"
 #include "ndtape/ops/rounding.hpp"
 #include "ndtape/ops/views.hpp"
+#include "runtime/running.hpp"
 
 namespace ndtape {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/gates.hpp"
+#include "backends/gates.hpp"
 #include "ops/composing.hpp"
 
 namespace ndtape {

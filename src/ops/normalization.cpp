@@ -1,11 +1,11 @@
 #include "ndtape/ops/normalization.hpp"
 
-#include "dispatch/symbol.hpp"
-#include "kernels/normalize.hpp"
+#include "backends/normalize.hpp"
 #include "ndtape/autodiff/tape.hpp"
+#include "ndtape/dispatch/substitution.hpp"
+#include "ndtape/dispatch/symbol.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ops/composing.hpp"
-#include "runtime/substitution.hpp"
 
 namespace ndtape {
 namespace detail::ops {

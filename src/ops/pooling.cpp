@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "kernels/pooling.hpp"
+#include "backends/pooling.hpp"
 #include "ndtape/ops/scatter.hpp"
 #include "ops/resampling.hpp"
 #include "ops/windows.hpp"

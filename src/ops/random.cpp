@@ -2,10 +2,10 @@
 
 #include <mutex>
 
-#include "dispatch/symbol.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "ndtape/core/workspace.hpp"
-#include "runtime/substitution.hpp"
+#include "ndtape/dispatch/substitution.hpp"
+#include "ndtape/dispatch/symbol.hpp"
 
 namespace ndtape {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "ndtape/dispatch/door.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
 #include "ndtape/ops/sequences.hpp"
 
 namespace ndtape::detail::ops {

@@ -2,7 +2,7 @@
 
 #include "ndtape/ops/scatter.hpp"
 
-#include "kernels/reference/kernels.hpp"
+#include "backends/reference/kernels.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ndtape/ops/sorting.hpp"
 #include "ops/composing.hpp"

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "kernels/reference/kernels.hpp"
+#include "backends/reference/kernels.hpp"
 #include "ndtape/ops/network_activations.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ops/composing.hpp"

@@ -1,6 +1,6 @@
 #include "ndtape/ops/sorting.hpp"
 
-#include "kernels/sorting.hpp"
+#include "backends/sorting.hpp"
 #include "ndtape/ops/rearranging.hpp"
 #include "ndtape/ops/scatter.hpp"
 #include "ops/composing.hpp"

@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "kernels/special.hpp"
+#include "backends/special.hpp"
 #include "ops/composing.hpp"
 
 namespace ndtape {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "kernels/windows.hpp"
+#include "backends/windows.hpp"
 #include "ndtape/ops/windows.hpp"
 #include "ops/composing.hpp"
 

@@ -1,7 +1,7 @@
 #include "ndtape/core/runtime_info.hpp"
 
-#include "kernels/cpu/gemm.hpp"
-#include "kernels/cpu/targets.hpp"
+#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/targets.hpp"
 #include "ndtape/core/threads.hpp"
 
 namespace ndtape {

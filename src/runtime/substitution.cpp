@@ -1,4 +1,4 @@
-#include "runtime/substitution.hpp"
+#include "ndtape/dispatch/substitution.hpp"
 
 #include <utility>
 

@@ -2,11 +2,11 @@
 #include <cmath>
 #include <complex>
 
-#include "core/visit_dtype.hpp"
 #include "ndtape/check/validation.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/ops/comparisons.hpp"
 #include "ndtape/ops/views.hpp"
-#include "runtime/observer.hpp"
+#include "runtime/visit_dtype.hpp"
 
 namespace ndtape::detail {
 namespace {

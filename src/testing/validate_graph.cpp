@@ -4,7 +4,7 @@
 
 #include "check/check_graph.hpp"
 #include "check/sandbox.hpp"
-#include "io/graph_format.hpp"
+#include "formats/graph_format.hpp"
 #include "ndtape/check/validation.hpp"
 
 namespace ndtape {

@@ -4,13 +4,13 @@
 #include <fmt/format.h>
 
 #include "check/subject.hpp"
-#include "dispatch/op_def.hpp"
 #include "ndtape/check/check_gradients.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/arithmetic.hpp"
 #include "ndtape/ops/comparisons.hpp"
 #include "ndtape/ops/copies.hpp"
 #include "ndtape/ops/random.hpp"
-#include "runtime/observer.hpp"
 #include "testing/trial.hpp"
 
 namespace ndtape {

@@ -1,4 +1,4 @@
-#include "io/files.hpp"
+#include "formats/files.hpp"
 
 #include <fcntl.h>
 #include <gmock/gmock.h>

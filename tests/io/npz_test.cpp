@@ -5,10 +5,10 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include "formats/files.hpp"
+#include "formats/zip_writer.hpp"
 #include "io/archives.hpp"
-#include "io/files.hpp"
 #include "io/little_space.hpp"
-#include "io/zip_writer.hpp"
 #include "ndtape/io/npy.hpp"
 #include "support/temporary_folder.hpp"
 

@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include "formats/safetensors.hpp"
 #include "io/archives.hpp"
-#include "io/safetensors.hpp"
 #include "ndtape/nn/layers.hpp"
 #include "support/temporary_folder.hpp"
 

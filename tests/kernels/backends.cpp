@@ -1,4 +1,4 @@
-#include "kernels/backends.hpp"
+#include "backends/backends.hpp"
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 #include <cstring>
 #include <set>
 
-#include "dispatch/op_def.hpp"
 #include "ndtape/core/threads.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/ops.hpp"
 
 namespace ndtape::test {

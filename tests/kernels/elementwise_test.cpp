@@ -3,9 +3,9 @@
 #include <limits>
 #include <set>
 
-#include "dispatch/op_def.hpp"
-#include "kernels/backends.hpp"
-#include "kernels/cpu/simd_runs.hpp"
+#include "backends/backends.hpp"
+#include "backends/cpu/simd_runs.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/ops.hpp"
 #include "support/arrays.hpp"
 #include "support/fenced_buffer.hpp"

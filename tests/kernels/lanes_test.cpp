@@ -5,15 +5,15 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/cpu/targets.hpp"
+#include "backends/cpu/targets.hpp"
 #include "support/fenced_buffer.hpp"
 #include "support/simd_targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/lanes_test.cpp"
+#define HWY_TARGET_INCLUDE "backends/lanes_test.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/lanes-inl.hpp"
+#include "backends/cpu/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {

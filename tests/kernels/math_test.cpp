@@ -18,10 +18,10 @@ enum class Function { exp, expm1, log, log1p, tanh, sigmoid, erf, sin, cos, maxi
 #endif
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/math_test.cpp"
+#define HWY_TARGET_INCLUDE "backends/math_test.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/math-inl.hpp"
+#include "backends/cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {

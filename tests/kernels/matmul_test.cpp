@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "kernels/backends.hpp"
+#include "backends/backends.hpp"
 #include "ndtape/ops/products.hpp"
 #include "support/simd_targets.hpp"
 

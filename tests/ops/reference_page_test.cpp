@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include "dispatch/op_def.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "support/samples.hpp"
 
 namespace ndtape::test {

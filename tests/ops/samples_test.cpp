@@ -5,7 +5,7 @@
 #include <complex>
 #include <set>
 
-#include "dispatch/op_def.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/ops.hpp"
 #include "support/arrays.hpp"
 

@@ -38,7 +38,7 @@ class CheckLayers(unittest.TestCase):
             ("io/a.hpp", '"ndtape/ndtape.hpp"'),
             ("ops/a.hpp", "<hwy/highway.h>"),
             ("ops/a.hpp", "<omp.h>"),
-            ("ops/a.hpp", '"kernels/copy.hpp"'),
+            ("ops/a.hpp", '"backends/copy.hpp"'),
             ("check/a.hpp", "<gtest/gtest.h>"),
             ("ndtape.hpp", '"ndtape/testing.hpp"'),
             ("ndtape.hpp", '"ndtape/interop/eigen.hpp"'),

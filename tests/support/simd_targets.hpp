@@ -4,7 +4,7 @@
 
 #include <gtest/gtest.h>
 
-#include "kernels/cpu/simd.hpp"
+#include "backends/cpu/simd.hpp"
 
 namespace ndtape::test {
 

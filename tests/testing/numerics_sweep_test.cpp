@@ -3,7 +3,7 @@
 #include <limits>
 #include <set>
 
-#include "dispatch/op_def.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/testing.hpp"
 #include "support/samples.hpp"
 #include "testing/precision.hpp"

@@ -6,8 +6,8 @@
 #include <limits>
 #include <set>
 
-#include "dispatch/op_def.hpp"
 #include "ndtape/core/function_ref.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/ops.hpp"
 
 namespace ndtape::test {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "dispatch/op_def.hpp"
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/testing.hpp"
 #include "support/arrays.hpp"
 #include "support/samples.hpp"

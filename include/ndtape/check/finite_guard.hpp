@@ -2,7 +2,7 @@
 
 namespace ndtape {
 namespace detail {
-class Observer;
+class Interceptor;
 }
 
 struct FiniteGuardOptions {
@@ -20,7 +20,7 @@ class FiniteGuard {
   FiniteGuard& operator=(const FiniteGuard&) = delete;
 
  private:
-  detail::Observer* observer_;
+  detail::Interceptor* observer_;
 };
 
 }  // namespace ndtape

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "ndtape/core/index.hpp"
-#include "ndtape/dispatch/door.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
 
 namespace ndtape {
 

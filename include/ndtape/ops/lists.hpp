@@ -11,7 +11,7 @@
 #include <optional>
 #include <vector>
 
-#include "ndtape/dispatch/door.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
 #include "ndtape/dispatch/op.hpp"
 
 namespace ndtape::detail::ops {

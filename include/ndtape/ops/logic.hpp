@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ndtape/dispatch/door.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
 
 namespace ndtape {
 namespace detail::ops {

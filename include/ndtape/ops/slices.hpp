@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "ndtape/core/index.hpp"
-#include "ndtape/dispatch/door.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
 
 namespace ndtape {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "ndtape/core/axes.hpp"
-#include "ndtape/dispatch/door.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
 
 namespace ndtape {
 

@@ -1,0 +1,51 @@
+#pragma once
+
+// Every op call goes through the door: it promotes, applies the shape rule, allocates, picks the kernel and tells
+// the interceptors.
+
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ndtape/core/pool.hpp"
+#include "ndtape/dispatch/definition.hpp"
+
+namespace ndtape::detail {
+
+using Operands = std::span<const Operand>;
+
+/// Runs an op that has one output.
+NDArray dispatch(const OpDef& op, Operands operands, const void* params);
+/// Runs an op that has any number of outputs.
+std::vector<NDArray> dispatch_all(const OpDef& op, Operands operands, const void* params);
+/// Runs an op and writes its outputs over `outputs`, as if the inputs had been copied first.
+void dispatch_into(const OpDef& op, std::span<const NDArray> outputs, Operands operands, const void* params);
+
+const OpDef& builtin_op(std::string_view name);
+
+template <class Def> const OpDef& op_of() {
+  static const OpDef& op = builtin_op(Def::name);
+  return op;
+}
+
+/// Runs the op `Def` with these attributes.
+template <class Def, class... Args> NDArray apply_with(const typename Def::Params& params, Args&&... args) {
+  if constexpr (sizeof...(Args) == 0) {
+    return dispatch(op_of<Def>(), {}, &params);
+  } else {
+    const Operand operands[] = {Operand(std::forward<Args>(args))...};
+    return dispatch(op_of<Def>(), operands, &params);
+  }
+}
+
+/// Runs the op `Def`, which has no attributes.
+template <class Def, class... Args> NDArray apply(Args&&... args) {
+  const Operand operands[] = {Operand(std::forward<Args>(args))...};
+  return dispatch(op_of<Def>(), operands, &OwnedParams::nothing);
+}
+
+/// `leading` and then `arrays`, for ops that take a list.
+PoolVector<Operand> operands_of(std::span<const NDArray> arrays, std::initializer_list<Operand> leading = {});
+
+}  // namespace ndtape::detail

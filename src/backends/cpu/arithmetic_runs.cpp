@@ -1,0 +1,109 @@
+// The table of runs of single element-wise ops.
+
+#include <array>
+
+#include "backends/cpu/simd.hpp"
+#include "backends/cpu/simd_runs.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/arithmetic_runs.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/functions-inl.hpp"
+#include "backends/cpu/run_of-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndtape::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T> constexpr std::array<SimdRun, arithmetic_run_count / 2> runs_for() {
+  using F = Functions<T>;
+  return std::array{
+      RunOf<T, F::add>::named("add"),
+      RunOf<T, F::subtract>::named("subtract"),
+      RunOf<T, F::multiply>::named("multiply"),
+      RunOf<T, F::divide>::named("divide"),
+      RunOf<T, F::negative>::named("negative"),
+      RunOf<T, F::abs>::named("abs"),
+      RunOf<T, F::sign>::named("sign"),
+      RunOf<T, F::square>::named("square"),
+      RunOf<T, F::sqrt>::template named<Effort::heavy>("sqrt"),
+      RunOf<T, F::reciprocal>::named("reciprocal"),
+      RunOf<T, F::larger>::named("maximum"),
+      RunOf<T, F::smaller>::named("minimum"),
+      RunOf<T, F::clip>::named("clip"),
+      RunOf<T, F::relu>::named("relu"),
+      RunOf<T, F::where>::named("where"),
+      RunOf<T, F::template of<exp>>::template named<Effort::heavy>("exp"),
+      RunOf<T, F::template of<expm1>>::template named<Effort::heavy>("expm1"),
+      RunOf<T, F::template of<log>>::template named<Effort::heavy>("log"),
+      RunOf<T, F::template of<log1p>>::template named<Effort::heavy>("log1p"),
+      RunOf<T, F::template of<tanh>>::template named<Effort::heavy>("tanh"),
+      RunOf<T, F::template of<sigmoid>>::template named<Effort::heavy>("sigmoid"),
+      RunOf<T, F::template of<erf>>::template named<Effort::heavy>("erf"),
+      RunOf<T, F::template of<sin>>::template named<Effort::heavy>("sin"),
+      RunOf<T, F::template of<cos>>::template named<Effort::heavy>("cos"),
+      RunOf<T, F::relu_gradient>::named("relu_gradient"),
+      RunOf<T, F::chain_multiply>::named("chain_multiply"),
+      RunOf<T, F::chain_divide>::named("chain_divide"),
+      RunOf<T, F::chain_ratio>::template named<Effort::heavy>("chain_ratio"),
+      RunOf<T, F::guarded_multiply>::named("guarded_multiply"),
+      RunOf<T, F::tanh_step>::template named<Effort::heavy>("tanh_step"),
+      RunOf<T, F::sigmoid_step>::template named<Effort::heavy>("sigmoid_step"),
+      RunOf<T, F::softsign>::named("softsign"),
+      RunOf<T, F::tanh_gradient>::named("tanh_gradient"),
+      RunOf<T, F::sigmoid_gradient>::named("sigmoid_gradient"),
+      RunOf<T, F::gelu>::template named<Effort::heavy>("gelu"),
+      RunOf<T, F::gelu_tanh>::template named<Effort::heavy>("gelu_tanh"),
+      RunOf<T, F::silu>::template named<Effort::heavy>("silu"),
+      RunOf<T, F::gelu_gradient>::template named<Effort::heavy>("gelu_gradient"),
+      RunOf<T, F::gelu_tanh_gradient>::template named<Effort::heavy>("gelu_tanh_gradient"),
+      RunOf<T, F::silu_gradient>::template named<Effort::heavy>("silu_gradient"),
+      RunOf<T, F::floor>::named("floor"),
+      RunOf<T, F::ceil>::named("ceil"),
+      RunOf<T, F::trunc>::named("trunc"),
+      RunOf<T, F::round>::named("round"),
+      RunOf<T, F::equal>::named("equal"),
+      RunOf<T, F::not_equal>::named("not_equal"),
+      RunOf<T, F::less>::named("less"),
+      RunOf<T, F::less_equal>::named("less_equal"),
+      RunOf<T, F::greater>::named("greater"),
+      RunOf<T, F::greater_equal>::named("greater_equal"),
+      RunOf<T, F::isnan>::named("isnan"),
+  };
+}
+
+constexpr auto all_runs = [] {
+  std::array<SimdRun, arithmetic_run_count> runs;
+  std::size_t count = 0;
+  for (const auto& of_one_type : {runs_for<float>(), runs_for<double>()}) {
+    for (const SimdRun& run : of_one_type) runs[count++] = run;
+  }
+  return runs;
+}();
+
+const SimdRun* first_run() { return all_runs.data(); }
+
+}  // namespace
+}  // namespace ndtape::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ndtape::detail::cpu {
+
+HWY_EXPORT(first_run);
+
+std::span<const SimdRun, arithmetic_run_count> arithmetic_runs() {
+  return std::span<const SimdRun, arithmetic_run_count>(HWY_DYNAMIC_DISPATCH(first_run)(), arithmetic_run_count);
+}
+
+const SimdRun* find_run(std::string_view op, DType dtype, DType result) {
+  if (op == "copy" || op == "astype" || op == "stop_gradient" || op == "positive") return conversion_run(dtype, result);
+  for (const SimdRun& run : arithmetic_runs()) {
+    if (run.op == op && run.dtype == dtype && run.result == result) return &run;
+  }
+  return nullptr;
+}
+
+}  // namespace ndtape::detail::cpu
+#endif

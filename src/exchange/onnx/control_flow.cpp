@@ -1,0 +1,277 @@
+// If, Loop and Scan, and the sequences and optionals that pass through them.
+
+#include "ndtape/graph/control_flow.hpp"
+
+#include <algorithm>
+
+#include "exchange/onnx/importer.hpp"
+#include "exchange/onnx/mappings.hpp"
+#include "ndtape/ops/lists.hpp"
+
+namespace ndtape::detail::importing::onnx {
+namespace {
+
+bool is_given(const Step& step, std::size_t input) {
+  return input < step.inputs.size() && step.inputs[input].array.defined();
+}
+
+const Value& given_input(const Step& step, std::size_t input) {
+  if (!is_given(step, input)) refuse("input {} is missing", input);
+  return step.inputs[input];
+}
+
+const NDArray& tensor_of(const Value& value) {
+  if (value.element || !value.array.defined()) refuse("a sequence or an empty optional stands where a tensor must");
+  return value.array;
+}
+
+const NDArray& tensor_input(const Step& step, std::size_t input) { return tensor_of(given_input(step, input)); }
+
+const ArraySpec& element_of(const Value& value) {
+  if (!value.element) refuse("a tensor stands where a sequence must");
+  return *value.element;
+}
+
+/// A sequence's elements may differ in shape.
+Value sequence_of(NDArray list, DType dtype) { return {std::move(list), ArraySpec(Shape::unknown(), dtype)}; }
+
+NDArray empty_list(Importer& importer) { return importer.builder().deferred(zeros({}, DType::int64)); }
+
+void require_same_kind(const Value& a, const Value& b) {
+  if (!a.array.defined() || !b.array.defined()) unsupported("an empty optional that only a run can tell");
+  if (a.element.has_value() != b.element.has_value() || (a.element && element_of(a).dtype != element_of(b).dtype))
+    refuse("a value is a tensor in one place and a sequence in another, or a sequence of another dtype");
+}
+
+Values map_if(Importer& importer, Step& step) {
+  const Body* bodies[] = {&Importer::subgraph(step, "then_branch"), &Importer::subgraph(step, "else_branch")};
+  const NDArray& predicate = tensor_input(step, 0);
+  if (is_known(predicate)) return importer.call(step, *bodies[predicate.item<bool>() ? 0 : 1], {});
+  Values kinds;
+  const auto branch = [&](int which) {
+    const Values results = importer.call(step, *bodies[which], {});
+    if (which == 0) kinds = results;
+    Arrays arrays;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (i < kinds.size()) require_same_kind(kinds[i], results[i]);
+      arrays.push_back(results[i].array);
+    }
+    return arrays;
+  };
+  Values results;
+  for (const NDArray& x : cond(
+           predicate, [&] { return branch(0); }, [&] { return branch(1); }))
+    results.push_back({x, kinds[results.size()].element});
+  return results;
+}
+
+/// Given the round's number and the carried values, gives their successors and then the tensors to gather.
+using Round = FunctionRef<Values(const NDArray&, const Values&)>;
+
+/// Gives the last carried values, and then a sequence for each gathered tensor. There are at most `rounds`, if that
+/// is defined, and if `conditional` only while the first carried value is true.
+Values repeat_rounds(Importer& importer, const NDArray& rounds, bool conditional, Values carried, int64_t gathered,
+                     Round round) {
+  if (gathered < 0) refuse("its body has too few outputs");
+  const std::size_t count = carried.size(), total = count + static_cast<std::size_t>(gathered);
+  Arrays first{empty_list(importer)};
+  for (const Value& value : carried) {
+    require_same_kind(value, value);
+    first.push_back(value.array);
+  }
+  first.resize(1 + total, first[0]);
+  Values results = carried;
+  results.resize(total);
+  const auto goes_on = [&](const Arrays& state) {
+    if (!rounds.defined()) return state[1];
+    return conditional ? logical_and(state[0] < rounds, state[1]) : state[0] < rounds;
+  };
+  const auto body = [&](const Arrays& state) {
+    for (std::size_t i = 0; i < count; ++i) carried[i] = {state[1 + i], carried[i].element};
+    const Values made = round(state[0], carried);
+    Arrays next{state[0] + 1};
+    for (std::size_t i = 0; i < total; ++i) {
+      i < count ? require_same_kind(carried[i], made[i]) : void(results[i].element = ArraySpec(tensor_of(made[i])));
+      next.push_back(i < count ? made[i].array : ops::list_append(state[1 + i], made[i].array));
+    }
+    return next;
+  };
+  const Arrays last = while_loop(goes_on, body, first);
+  for (std::size_t i = 0; i < total; ++i) results[i] = {last[1 + i], results[i].element};
+  return results;
+}
+
+Value stacked(const Value& list, int axis = 0) { return {ops::list_stack(list.array, element_of(list), axis)}; }
+
+Values map_loop(Importer& importer, Step& step) {
+  const Body& body = Importer::subgraph(step, "body");
+  const NDArray rounds = is_given(step, 0) ? reshape(tensor_input(step, 0), {}) : NDArray();
+  Values carried{{is_given(step, 1) ? reshape(tensor_input(step, 1), {}) : full({}, true)}};
+  for (std::size_t i = 2; i < step.inputs.size(); ++i) carried.push_back(step.inputs[i]);
+  Values results = repeat_rounds(importer, rounds, is_given(step, 1), carried,
+                                 std::ssize(body.outputs) - std::ssize(carried), [&](const NDArray& i, Values state) {
+                                   state.insert(state.begin(), Value{i});
+                                   Values made = importer.call(step, body, state);
+                                   made[0] = {reshape(tensor_of(made[0]), {})};
+                                   return made;
+                                 });
+  for (std::size_t i = carried.size(); i < results.size(); ++i) results[i] = stacked(results[i]);
+  return {results.begin() + 1, results.end()};
+}
+
+/// Scan's settings, each with an entry for every scanned input or output, or else empty.
+struct ScanLayout {
+  std::vector<int64_t> input_axes, input_directions, output_axes, output_directions;
+};
+
+int setting_at(const std::vector<int64_t>& settings, std::size_t i) {
+  if (settings.empty()) return 0;
+  if (i >= settings.size() || settings[i] < -max_rank || settings[i] > max_rank)
+    refuse("its axes and directions do not fit its inputs and outputs");
+  return static_cast<int>(settings[i]);
+}
+
+/// Runs `round` on the carried values and one element of each sequence. A sequence that ends early is an error.
+Values over_sequences(Importer& importer, const Values& carried, const Values& sequences, int64_t gathered,
+                      FunctionRef<Values(const Values&)> round) {
+  NDArray rounds;
+  for (const Value& list : sequences) {
+    if (!list.element) continue;
+    const NDArray length = ops::list_length(list.array);
+    rounds = rounds.defined() ? maximum(rounds, length) : length;
+  }
+  if (!rounds.defined()) refuse("it has nothing to go through");
+  return repeat_rounds(importer, rounds, false, carried, gathered, [&](const NDArray& i, Values arguments) {
+    for (const Value& x : sequences) arguments.push_back({x.element ? ops::list_get(x.array, i, *x.element) : x.array});
+    return round(arguments);
+  });
+}
+
+/// Scans all of `inputs` but the first `states`.
+Values scan_over(Importer& importer, const Values& inputs, std::size_t states, int64_t outputs,
+                 const ScanLayout& layout, FunctionRef<Values(const Values&)> round) {
+  Values sequences;
+  for (std::size_t i = states; i < inputs.size(); ++i) {
+    const int axis = setting_at(layout.input_axes, i - states);
+    NDArray x = importer.builder().deferred(tensor_of(inputs[i]));
+    if (setting_at(layout.input_directions, i - states) != 0) x = flip(x, axis);
+    const Shape shape = x.rank() < 0 ? x.shape() : ops::without_axis(x.shape(), axis);
+    sequences.push_back({ops::list_unstack(x, axis), ArraySpec(shape, x.dtype())});
+  }
+  const Values carried(inputs.begin(), inputs.begin() + static_cast<int64_t>(states));
+  Values results = over_sequences(importer, carried, sequences, outputs - std::ssize(carried), round);
+  for (std::size_t i = states; i < results.size(); ++i) {
+    const int axis = setting_at(layout.output_axes, i - states);
+    results[i] = stacked(results[i], axis);
+    if (setting_at(layout.output_directions, i - states) != 0) results[i] = {flip(results[i].array, axis)};
+  }
+  return results;
+}
+
+Values map_scan(Importer& importer, Step& step) {
+  const Body& body = Importer::subgraph(step, "body");
+  const bool batched = step.scope.opset < 9;
+  Attributes& attrs = step.attrs;
+  const ScanLayout layout =
+      batched ? ScanLayout{{}, attrs.integers("directions", {}), {}, {}}
+              : ScanLayout{attrs.integers("scan_input_axes", {}), attrs.integers("scan_input_directions", {}),
+                           attrs.integers("scan_output_axes", {}), attrs.integers("scan_output_directions", {})};
+  if (batched && is_given(step, 0)) unsupported("sequence_lens");
+  const int64_t first = batched ? 1 : 0, scanned = attrs.small("num_scan_inputs");
+  const int64_t states = std::ssize(step.inputs) - first - scanned, outputs = std::ssize(body.outputs);
+  if (scanned < 1 || states < 0) refuse("num_scan_inputs is {}, for {} inputs", scanned, step.inputs.size());
+  const auto one_sequence = [&](const Values& inputs) {
+    return scan_over(importer, inputs, static_cast<std::size_t>(states), outputs, layout,
+                     [&](const Values& arguments) { return importer.call(step, body, arguments); });
+  };
+  const Values inputs(step.inputs.begin() + first, step.inputs.end());
+  return batched ? scan_over(importer, inputs, 0, outputs, {}, one_sequence) : one_sequence(inputs);
+}
+
+Values map_sequence_map(Importer& importer, Step& step) {
+  const Body& body = Importer::subgraph(step, "body");
+  Values results = over_sequences(importer, {}, step.inputs, std::ssize(body.outputs),
+                                  [&](const Values& arguments) { return importer.call(step, body, arguments); });
+  for (Value& list : results) list = sequence_of(list.array, element_of(list).dtype);
+  return results;
+}
+
+Values map_sequence_construct(Importer& importer, Step& step) {
+  NDArray list = empty_list(importer);
+  for (const Value& x : step.inputs) list = ops::list_append(list, tensor_of(x));
+  return {sequence_of(list, tensor_input(step, 0).dtype())};
+}
+
+Values map_sequence_insert(Importer&, Step& step) {
+  const NDArray &list = given_input(step, 0).array, &x = tensor_input(step, 1);
+  const DType dtype = element_of(step.inputs[0]).dtype;
+  if (x.dtype() != dtype) refuse("a sequence of {} cannot take {}", dtype, x.dtype());
+  return {sequence_of(is_given(step, 2) ? ops::list_insert(list, tensor_input(step, 2), x) : ops::list_append(list, x),
+                      dtype)};
+}
+
+Values map_sequence_erase(Importer&, Step& step) {
+  const Value& list = given_input(step, 0);
+  const NDArray index = is_given(step, 1) ? tensor_input(step, 1) : full({}, -1);
+  return {{ops::list_erase(list.array, index), element_of(list)}};
+}
+
+Values map_split_to_sequence(Importer& importer, Step& step) {
+  const int axis = step.attrs.small("axis", 0);
+  const bool keeps_axis = step.attrs.flag("keepdims", true);
+  const NDArray x = importer.builder().deferred(tensor_input(step, 0));
+  if (!is_given(step, 1) && !keeps_axis) return {sequence_of(ops::list_unstack(x, axis), x.dtype())};
+  return {sequence_of(ops::list_split(x, is_given(step, 1) ? tensor_input(step, 1) : full({}, 1), axis), x.dtype())};
+}
+
+Values map_concat_from_sequence(Importer&, Step& step) {
+  const int axis = step.attrs.small("axis");
+  const Value& list = given_input(step, 0);
+  if (step.attrs.flag("new_axis", false)) return {stacked(list, axis)};
+  return {{ops::list_concat(list.array, element_of(list), axis)}};
+}
+
+Values passed_on(Importer&, Step& step) { return {step.inputs.empty() ? Value{} : step.inputs[0]}; }
+
+}  // namespace
+
+StructuredMapping find_structured_mapping(std::string_view op_type) {
+  static constexpr std::pair<std::string_view, StructuredMapping> table[] = {
+      {"ConcatFromSequence", map_concat_from_sequence},
+      {"FlexAttention", map_flex_attention},
+      {"Identity", passed_on},
+      {"If", map_if},
+      {"Loop", map_loop},
+      {"Optional",
+       [](Importer& importer, Step& step) {
+         step.attrs.ignore({"type"});
+         return passed_on(importer, step);
+       }},
+      {"OptionalGetElement", [](Importer&, Step& step) { return Values{given_input(step, 0)}; }},
+      {"OptionalHasElement", [](Importer&, Step& step) { return Values{{full({}, is_given(step, 0))}}; }},
+      {"Scan", map_scan},
+      {"SequenceAt",
+       [](Importer&, Step& step) {
+         const Value& list = given_input(step, 0);
+         return Values{{ops::list_get(list.array, tensor_input(step, 1), element_of(list))}};
+       }},
+      {"SequenceConstruct", map_sequence_construct},
+      {"SequenceEmpty",
+       [](Importer& importer, Step& step) {
+         return Values{sequence_of(empty_list(importer), dtype_of_code(step.attrs.integer("dtype", 1)))};
+       }},
+      {"SequenceErase", map_sequence_erase},
+      {"SequenceInsert", map_sequence_insert},
+      {"SequenceLength",
+       [](Importer&, Step& step) {
+         element_of(given_input(step, 0));
+         return Values{{ops::list_length(step.inputs[0].array)}};
+       }},
+      {"SequenceMap", map_sequence_map},
+      {"SplitToSequence", map_split_to_sequence},
+  };
+  const auto* found = std::ranges::find_if(table, [&](const auto& entry) { return entry.first == op_type; });
+  return found != std::end(table) ? found->second : nullptr;
+}
+
+}  // namespace ndtape::detail::importing::onnx

@@ -1,0 +1,249 @@
+#include "ndtape/dispatch/dispatch.hpp"
+
+#include <algorithm>
+
+#include "ndtape/dispatch/substitution.hpp"
+#include "ndtape/dispatch/symbol.hpp"
+#include "runtime/arena.hpp"
+#include "runtime/promotion.hpp"
+#include "runtime/running.hpp"
+
+namespace ndtape {
+namespace detail {
+namespace {
+
+using Form = OpDef::Form;
+
+/// Undefined where the kernel has to size it.
+NDArray allocate_output(const Shape& shape, DType dtype) {
+  for (const std::int64_t size : shape) {
+    if (size == unknown_size) [[unlikely]]
+      return {};
+  }
+  return allocate(shape, dtype);
+}
+
+void run_kernel(Kernel kernel, const Call& call) {
+  const auto has_work = [](const NDArray& output) { return output.size() > 0 || !output.defined(); };
+  if (std::any_of(call.outputs.begin(), call.outputs.end(), has_work)) kernel(KernelCall(call));
+  notify(call);
+}
+
+NDArray run_into_new(const OpDef& op, Kernel kernel, Inputs inputs, const void* params, const Shape& shape,
+                     DType dtype) {
+  NDArray output = allocate_output(shape, dtype);
+  run_kernel(kernel, {op, inputs, {&output, 1}, params});
+  return output;
+}
+
+/// Whether an input that nobody needs any more can hold the result. An interceptor might need it, and the result
+/// must live where a new array would.
+bool can_hold(const NDArray& input, const Shape& shape, DType dtype) {
+  return !interceptors.any_listening && input.dtype() == dtype && owns_alone(input) && input.shape() == shape &&
+         arena_of(storage(input)) == thread_scopes.current;
+}
+
+NDArray run_over(NDArray& donor, const OpDef& op, Kernel kernel, Inputs inputs, const void* params) {
+  storage(donor).id = new_storage_id();
+  run_kernel(kernel, {op, inputs, {&donor, 1}, params});
+  return std::move(donor);
+}
+
+NDArray* expiring(const Operand& operand) {
+  return Internals::is_expiring(operand) ? const_cast<NDArray*>(operand.array()) : nullptr;
+}
+
+NDArray run_promoted(const OpDef& op, Operands operands, Promoted& promoted, const void* params) {
+  const Inputs inputs = promoted.inputs();
+  const Shape shape = output_shape(op, inputs, params);
+  if (op.form == Form::composite) {
+    NDArray output = op.compose(inputs, params);
+    notify({op, inputs, {&output, 1}, params});
+    return output;
+  }
+  const DType dtype = op.result(promoted.computed(), params, 0);
+  for (int i = 0; op.elementwise && i < inputs.size(); ++i) {
+    NDArray* donor = promoted.temporary(i);
+    if (donor == nullptr) donor = expiring(operands[static_cast<std::size_t>(i)]);
+    if (donor != nullptr && can_hold(*donor, shape, dtype))
+      return run_over(*donor, op, promoted.kernel(), inputs, params);
+  }
+  return run_into_new(op, promoted.kernel(), inputs, params, shape, dtype);
+}
+
+NDArray run_view(const OpDef& op, const NDArray& x, const void* params) {
+  NDArray output = x;
+  if (!op.view(Internals::raw(output), params)) {
+    output = x.copy();
+    op.view(Internals::raw(output), params);
+  }
+  describe_view(Internals::raw(output));
+  const NDArray* inputs[] = {&x};
+  notify({op, {inputs, 1}, {&output, 1}, params});
+  return output;
+}
+
+const Symbol* first_symbol(Operands operands) {
+  for (const Operand& operand : operands) {
+    if (const Symbol* symbol = operand.array() != nullptr ? symbol_of(*operand.array()) : nullptr) return symbol;
+  }
+  return nullptr;
+}
+
+[[gnu::noinline]] NDArray run_any(const OpDef& op, Operands operands, const void* params) {
+  for (const Operand& operand : operands) {
+    if (!Internals::is_destination(operand)) continue;
+    if (std::count_if(operands.begin(), operands.end(), Internals::is_destination) > 1) {
+      refuse("only one argument can be in_place()");
+    }
+    dispatch_into(op, {operand.array(), 1}, operands, params);
+    return *operand.array();
+  }
+  if (const Symbol* symbol = first_symbol(operands)) return std::move(symbol->apply(op, operands, params)[0]);
+  Promoted promoted(op, operands, params);
+  if (op.form == Form::view) return run_view(op, promoted.inputs()[0], params);
+  if (promoted.computed() == promoted.common()) return run_promoted(op, operands, promoted, params);
+  const NDArray wide = run_promoted(op, operands, promoted, params);
+  const DType dtype = op.result(promoted.common(), params, 0);
+  return wide.dtype() == dtype ? wide : wide.astype(dtype);
+}
+
+/// Takes a short cut for the usual call: a few arrays of one dtype, for which the op has a kernel.
+NDArray run_one(const OpDef& op, Operands operands, const void* params) {
+  constexpr int few = 3;
+  const int count = static_cast<int>(operands.size());
+  if (count == 0 || count > few || count < op.arity.least || count > op.arity.most || op.compute_type != nullptr) {
+    return run_any(op, operands, params);
+  }
+  const NDArray* arrays[few] = {};
+  for (int i = 0; i < count; ++i) {
+    const Operand& operand = operands[static_cast<std::size_t>(i)];
+    arrays[i] = operand.array();
+    if (arrays[i] == nullptr || Internals::is_destination(operand) || !arrays[i]->defined() ||
+        !has_data(storage(*arrays[i])) || arrays[i]->dtype() != arrays[0]->dtype()) {
+      return run_any(op, operands, params);
+    }
+  }
+  if (op.form == Form::view) return run_view(op, *arrays[0], params);
+  const Kernel kernel = op.kernel(current_backend, arrays[0]->dtype());
+  if (kernel == nullptr) return run_any(op, operands, params);
+
+  const Inputs inputs(arrays, count);
+  const DType dtype = op.result(arrays[0]->dtype(), params, 0);
+  if (!op.elementwise) return run_into_new(op, kernel, inputs, params, op.shape(inputs, params), dtype);
+  const Shape& shape = arrays[0]->shape();
+  for (int i = 1; i < count; ++i) {
+    if (arrays[i]->shape() != shape) return run_any(op, operands, params);
+  }
+  if (op.validate != nullptr) op.validate(inputs, params);
+  for (const Operand& operand : operands) {
+    NDArray* donor = expiring(operand);
+    if (donor != nullptr && can_hold(*donor, shape, dtype)) return run_over(*donor, op, kernel, inputs, params);
+  }
+  return run_into_new(op, kernel, inputs, params, shape, dtype);
+}
+
+[[gnu::noinline]] NDArray run_attended(const OpDef& op, Operands operands, const void* params) {
+  // A write opens its own scope.
+  if (std::any_of(operands.begin(), operands.end(), Internals::is_destination)) return run_any(op, operands, params);
+  const OpScope scope(op, Phase::forward);
+  return substitution != nullptr ? run_any(op, SubstitutedOperands(operands), params) : run_any(op, operands, params);
+}
+
+std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const Attrs& given) {
+  const Attrs attrs = op.custom->with_defaults(given);
+  const void* params = &attrs;
+  if (const Kernel kernel = inputs.size() > 0 ? op.kernel(current_backend, inputs[0].dtype()) : nullptr) {
+    std::vector<NDArray> outputs;
+    for (const ArraySpec& spec : op.custom->infer(inputs, attrs)) outputs.push_back(allocate(spec.shape, spec.dtype));
+    run_kernel(kernel, {op, inputs, outputs, params});
+    return outputs;
+  }
+  auto [arrays, outputs] = op.custom->run(inputs, attrs);
+  notify({.op = op,
+          .inputs = inputs,
+          .outputs = arrays,
+          .params = params,
+          .intermediates = static_cast<int>(arrays.size() - outputs)});
+  arrays.resize(outputs);
+  return std::move(arrays);
+}
+
+std::vector<NDArray> run_several(const OpDef& op, Operands operands, const void* params) {
+  if (const Symbol* symbol = first_symbol(operands)) return symbol->apply(op, operands, params);
+  const Promoted promoted(op, operands, params);
+  const Inputs inputs = promoted.inputs();
+  if (op.form == Form::custom) return run_custom(op, inputs, *static_cast<const Attrs*>(params));
+  const std::vector<Shape> shapes = op.shapes(inputs, params);
+  std::vector<NDArray> outputs;
+  if (op.form == Form::composite) {
+    outputs = op.compose_all(inputs, params);
+    notify({op, inputs, outputs, params});
+  } else {
+    for (const Shape& shape : shapes) {
+      outputs.push_back(
+          allocate_output(shape, op.result(promoted.computed(), params, static_cast<int>(outputs.size()))));
+    }
+    run_kernel(promoted.kernel(), {op, inputs, outputs, params});
+  }
+  for (std::size_t i = 0; i < outputs.size() && promoted.common() != promoted.computed(); ++i) {
+    const DType dtype = op.result(promoted.common(), params, static_cast<int>(i));
+    if (outputs[i].dtype() != dtype) outputs[i] = outputs[i].astype(dtype);
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Shape output_shape(const OpDef& op, Inputs inputs, const void* params) {
+  if (!op.elementwise) return op.shape(inputs, params);
+  if (op.validate != nullptr) op.validate(inputs, params);
+  Shape shape = inputs[0].shape();
+  for (int i = 1; i < inputs.size(); ++i) {
+    if (!inputs[i].shape().empty() && inputs[i].shape() != shape) shape = broadcast_shapes(shape, inputs[i].shape());
+  }
+  return shape;
+}
+
+std::vector<Shape> output_shapes(const OpDef& op, Inputs inputs, const void* params) {
+  return op.shapes != nullptr ? op.shapes(inputs, params) : std::vector<Shape>{output_shape(op, inputs, params)};
+}
+
+NDArray dispatch(const OpDef& op, Operands operands, const void* params) {
+  return as_op(op, [&] {
+    if (substitution != nullptr || interceptors.scoped) [[unlikely]]
+      return run_attended(op, operands, params);
+    return run_one(op, operands, params);
+  });
+}
+
+std::vector<NDArray> dispatch_all(const OpDef& op, Operands operands, const void* params) {
+  if (op.shapes == nullptr && op.form != Form::custom) return {dispatch(op, operands, params)};
+  const OpScope scope(op, Phase::forward);
+  return as_op(op, [&] {
+    if (substitution != nullptr) [[unlikely]]
+      return run_several(op, SubstitutedOperands(operands), params);
+    return run_several(op, operands, params);
+  });
+}
+
+PoolVector<Operand> operands_of(std::span<const NDArray> arrays, std::initializer_list<Operand> leading) {
+  PoolVector<Operand> operands;
+  operands.reserve(leading.size() + arrays.size());
+  for (const Operand& operand : leading) operands.push_back(operand);
+  for (const NDArray& array : arrays) operands.emplace_back(array);
+  return operands;
+}
+
+const RawArray& size_output(const KernelCall& call, int index, const Shape& shape) {
+  const Call& running = call_of(call);
+  NDArray& output = running.outputs[static_cast<std::size_t>(index)];
+  output = allocate(shape, running.op.result(running.inputs[0].dtype(), running.params, index));
+  return raw(output);
+}
+
+}  // namespace detail
+
+Attrs KernelCall::attrs() const { return call_.op.params->to_attrs(call_.params); }
+
+}  // namespace ndtape

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "ndtape/dispatch/op_def.hpp"
+
+namespace ndtape::detail {
+
+/// Ops by name. Entries are never removed, so references to them last.
+class OpTable {
+ public:
+  /// Refuses a name that another op has.
+  void add(std::shared_ptr<const OpDef> op);
+  /// Fails with the nearest name where there is no such op.
+  const Op& find(std::string_view caller, std::string_view name) const;
+  const auto& ops() const noexcept { return ops_; }
+
+  /// Sets a built-in kernel. A reference kernel also serves the cpu backend until that is given its own.
+  void add_kernel(std::string_view op, Backend backend, DType dtype, Kernel kernel) const;
+
+ private:
+  std::map<std::string, Op, std::less<>> ops_;
+};
+
+/// Null where no op has this name.
+const Op* registered_op(std::string_view name);
+
+// Called by name when the registry is first used, because static linking drops static initialisers.
+void add_elementwise_ops(OpTable& table);
+void add_array_ops(OpTable& table);
+void add_reference_kernels(const OpTable& table);
+void add_cpu_kernels(const OpTable& table);
+
+// These add their ops together with their kernels.
+void add_composing_ops(OpTable& table);
+void add_convolution_ops(OpTable& table);
+void add_pooling_ops(OpTable& table);
+void add_resizing_ops(OpTable& table);
+void add_rearranging_ops(OpTable& table);
+void add_scatter_ops(OpTable& table);
+void add_sorting_ops(OpTable& table);
+void add_accumulation_ops(OpTable& table);
+void add_special_ops(OpTable& table);
+void add_network_activation_ops(OpTable& table);
+void add_normalization_ops(OpTable& table);
+void add_attention_ops(OpTable& table);
+void add_loss_ops(OpTable& table);
+void add_sequence_ops(OpTable& table);
+void add_contraction_ops(OpTable& table);
+void add_linalg_ops(OpTable& table);
+void add_fourier_ops(OpTable& table);
+void add_optimizer_ops(OpTable& table);
+void add_list_ops(OpTable& table);
+void add_onnx_ops(OpTable& table);
+void add_tensorflow_ops(OpTable& table);
+void add_decomposition_ops(OpTable& table);
+
+}  // namespace ndtape::detail
