@@ -116,7 +116,7 @@ class Group {
     for (std::size_t i = 0; i < means.size(); ++i) {
       if (used[i] == 0) means[i] = NDArray();
     }
-    detail::step_used(optimizer, means);
+    step_used(optimizer, means);
     return value;
   }
 

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <optional>
 #include <vector>
 
 #include "ndtape/core/named_arrays.hpp"
+#include "ndtape/core/workspace.hpp"
+#include "ndtape/ops/ops.hpp"
 
 namespace ndtape::nn {
 
@@ -38,26 +41,64 @@ class Batches {
   };
 
   /// The orders follow from one number that it draws from the default generator now.
-  explicit Batches(std::vector<NDArray> arrays, const BatchOptions& options = {});
+  explicit Batches(std::vector<NDArray> arrays, const BatchOptions& options = {})
+      : arrays_(std::move(arrays)), options_(options) {
+    if (options.size < 1) detail::fail("Batches", "size is {}, and must be 1 or more", options.size);
+    if (arrays_.empty()) detail::fail("Batches", "there is no array");
+    for (const NDArray& x : arrays_) {
+      detail::require_data("Batches", x);
+      if (x.rank() == 0 || x.shape()[0] != arrays_[0].shape()[0])
+        detail::fail("Batches", "arrays of {} and {} do not share a first axis", arrays_[0].shape(), x.shape());
+    }
+    const std::int64_t examples = arrays_[0].shape()[0];
+    size_ = examples / options.size + (options.drop_last || examples % options.size == 0 ? 0 : 1);
+    if (size_ == 0) detail::fail("Batches", "{} examples make no batch of {}", examples, options.size);
+    const OutsideWorkspaces outside;
+    seed_ = options.shuffle ? random::integers(0, INT64_MAX, {}) : zeros({}, DType::int64);
+    position_ = zeros({}, DType::int64);
+  }
+
   Batches(Batches&&) = default;
   Batches& operator=(Batches&&) = default;
 
   /// The batches in an epoch.
   std::int64_t size() const noexcept { return size_; }
   /// How many batches it has given, or skipped after a `break`, over all epochs.
-  std::int64_t position() const;
+  std::int64_t position() const { return std::max<std::int64_t>(position_.item<std::int64_t>(), 0); }
   /// The next batch. After an epoch's last comes the first of the next.
-  std::vector<NDArray> next();
+  std::vector<NDArray> next() {
+    const std::int64_t examples = arrays_[0].shape()[0], first = position() % size_ * options_.size;
+    const std::uint64_t seed = seed_.item<std::uint64_t>() + static_cast<std::uint64_t>(position() / size_);
+    if (!order_.defined() || seed != order_seed_) {
+      const OutsideWorkspaces outside;
+      order_ = options_.shuffle ? random::Generator(seed).permutation(examples) : arange(examples);
+      order_seed_ = seed;
+    }
+    const NDArray rows = order_(range(first, first + std::min(options_.size, examples - first)));
+    std::vector<NDArray> batch;
+    for (const NDArray& x : arrays_) batch.push_back(take(x, rows, 0));
+    const bool loop_goes_on = loop_version_ == position_version() && (position() + 1) % size_ != 0;
+    position_ += 1;
+    loop_version_ = loop_goes_on ? std::optional(position_version()) : std::nullopt;
+    return batch;
+  }
 
   /// A loop over it goes through the rest of the present epoch, such as one that a checkpoint has brought back. After a
   /// loop that was left early it goes through the whole of the next.
-  Iterator begin();
+  Iterator begin() {
+    if (loop_version_ == position_version()) position_ += (size_ - position() % size_) % size_;
+    loop_version_ = position_version();
+    return {*this, size_ - position() % size_};
+  }
+
   std::default_sentinel_t end() const noexcept { return {}; }
 
   /// Its own arrays, for a checkpoint.
   NamedArrays state() const { return {{"seed", seed_}, {"position", position_}}; }
 
  private:
+  std::uint64_t position_version() const { return detail::storage(position_).version.load(std::memory_order_relaxed); }
+
   std::vector<NDArray> arrays_;
   BatchOptions options_;
   std::int64_t size_;

@@ -1,20 +1,22 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "ndtape/core/named_arrays.hpp"
-#include "ndtape/nn/child_link.hpp"
+#include "ndtape/nn/module_data.hpp"
 
 namespace ndtape {
 namespace detail {
-struct ModuleData;
 class Substitution;
 }  // namespace detail
 
@@ -27,29 +29,36 @@ struct LoadOptions {
 
 /// What every layer has: named arrays, layers within it, and a mode. It is a handle, so copies share all of those.
 /// What it lists is what its members hold now: a child or an array that is assigned anew takes the old one's place.
-class Module {
+class Module : public detail::ModuleHandle {
  public:
   /// The trainable arrays, its children's included. One that is shared is listed once.
-  std::vector<NDArray> parameters() const;
+  std::vector<NDArray> parameters() const {
+    std::vector<NDArray> arrays;
+    for (const auto& entry : detail::ModuleData::parameters(*this)) arrays.push_back(entry.array);
+    return arrays;
+  }
+
   /// The same under PyTorch's names, such as "0.weight".
-  NamedArrays named_parameters() const;
+  NamedArrays named_parameters() const { return detail::ModuleData::by_name(detail::ModuleData::parameters(*this)); }
 
   /// The parameters and the buffers, such as running statistics, under each of their names. They are its own arrays.
-  NamedArrays state() const;
+  NamedArrays state() const { return detail::ModuleData::by_name(detail::ModuleData::arrays(*this)); }
   /// Writes these values over those arrays, converting their precision. If any does not fit, nothing changes.
-  void load_state(const NamedArrays& values, const LoadOptions& options = {}) const;
+  void load_state(const NamedArrays& values, const LoadOptions& options = {}) const {
+    detail::on_behalf_of("load_state", [&] { detail::restore(state(), values, {.strict = options.strict}); });
+  }
 
   /// Sets the mode here and in its children. A layer starts in training.
-  void train(bool training = true) const;
+  void train(bool training = true) const { data_->train(this, training); }
   void eval() const { train(false); }
   bool training() const;
 
  protected:
-  Module();
-  Module(const Module& other);
-  Module(Module&& other) noexcept;
-  Module& operator=(const Module& other);
-  Module& operator=(Module&& other) noexcept;
+  Module() : ModuleHandle(std::make_shared<detail::ModuleData>()) {}
+  Module(const Module&) = default;
+  Module(Module&&) = default;
+  Module& operator=(const Module&) = default;
+  Module& operator=(Module&&) = default;
   ~Module() = default;
 
   /// Each of these lists its argument under a name, and returns it for the layer to keep.
@@ -76,16 +85,24 @@ class Module {
   };
 
  private:
-  friend class Sequential;
   template <class> friend class Layer;
-  friend detail::ModuleData;
 
   /// Where the result initialises a member within the `size` bytes at `object`, that member is what is listed.
-  NDArray listed(std::string_view name, const NDArray& value, bool trainable, const void* object, std::size_t size);
-  void adopt(std::string_view name, const Module& layer, const Module* original);
+  NDArray listed(std::string_view name, const NDArray& value, bool trainable, const void* object, std::size_t size) {
+    // Compilers build this in the place of the caller's result. One that did not would leave it outside the object.
+    NDArray result = value;
+    const auto address = [](const void* x) { return reinterpret_cast<std::uintptr_t>(x); };
+    std::optional<std::ptrdiff_t> offset;
+    if (address(&result) - address(object) < size)
+      offset = static_cast<std::ptrdiff_t>(address(&result) - address(static_cast<const ModuleHandle*>(this)));
+    data_->add({.name = std::string(name), .array = value, .trainable = trainable, .offset = offset});
+    return result;
+  }
 
-  detail::ChildLink link_;
-  std::shared_ptr<detail::ModuleData> data_;
+  void adopt(std::string_view name, const Module& layer, const Module* original) {
+    data_->add({.name = std::string(name), .child = layer.data_});
+    link_.adopt(data_->entries.size() - 1, layer.link_, original != nullptr ? &original->link_ : nullptr);
+  }
 };
 
 /// The base of a layer whose `forward(...) const` takes any arrays and other arguments. Call the layer itself.
@@ -152,9 +169,17 @@ class Sequential : public Layer<Sequential> {
   };
 
   Sequential(std::initializer_list<Step> steps) : Sequential(std::vector<Step>(steps)) {}
-  explicit Sequential(std::vector<Step> steps);
+  explicit Sequential(std::vector<Step> steps) : steps_(std::move(steps)) {
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      if (const auto& layer = steps_[i].layer_)
+        data_->add({.name = std::to_string(i), .child = layer->data_, .fixed_child = layer});
+    }
+  }
 
-  NDArray forward(NDArray x) const;
+  NDArray forward(NDArray x) const {
+    for (const Step& step : steps_) x = step.function_(x);
+    return x;
+  }
 
  private:
   std::vector<Step> steps_;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ndtape/nn/optimizer.hpp"
+#include "ndtape/ops/optimizer_steps.hpp"
 
 namespace ndtape::optim {
 
@@ -20,10 +21,20 @@ struct SGDOptions {
 /// Stochastic gradient descent.
 class SGD final : public Optimizer {
  public:
-  explicit SGD(std::vector<NDArray> parameters, const SGDOptions& options = {});
+  explicit SGD(std::vector<NDArray> parameters, const SGDOptions& options = {})
+      : Optimizer("SGD", std::move(parameters), options.learning_rate, options.weight_decay), options_(options) {
+    require("momentum", options.momentum, options.momentum >= 0, "0 or more");
+    require("momentum", options.momentum, options.momentum > 0 || !options.nesterov, "above 0 with nesterov");
+    if (options.momentum > 0) velocities_ = add_state("velocity");
+  }
 
  private:
-  void update(const Update& update) override;
+  void update(const Update& u) override {
+    using namespace detail::ops::stepping;
+    const NDArray g = with_decay(u.gradient, u.parameter, u.weight_decay), rate = factor_for(g, u.rate);
+    const NDArray& direction = options_.momentum > 0 ? (velocities_[u.index] *= options_.momentum) += g : g;
+    u.parameter -= options_.nesterov ? direction * (rate * options_.momentum) + g * rate : direction * rate;
+  }
 
   SGDOptions options_;
   std::vector<NDArray> velocities_;
@@ -45,8 +56,32 @@ class Adam : public Optimizer {
 
  private:
   friend class AdamW;
-  Adam(std::vector<NDArray> parameters, const AdamOptions& options, bool decoupled);
-  void update(const Update& update) final;
+  Adam(std::vector<NDArray> parameters, const AdamOptions& options, bool decoupled)
+      : Optimizer(decoupled ? "AdamW" : "Adam", std::move(parameters), options.learning_rate, options.weight_decay),
+        options_(options),
+        decoupled_(decoupled),
+        means_(add_state("mean")),
+        squares_(add_state("square")) {
+    require("beta1", options.beta1, options.beta1 >= 0 && options.beta1 < 1, "from 0 up to 1");
+    require("beta2", options.beta2, options.beta2 >= 0 && options.beta2 < 1, "from 0 up to 1");
+    require("epsilon", options.epsilon, options.epsilon >= 0, "0 or more");
+  }
+
+  void update(const Update& u) final {
+    using namespace detail::ops::stepping;
+    const detail::AdamParams p{options_.beta1, options_.beta2, options_.epsilon, u.weight_decay, decoupled_};
+    const NDArray changed[] = {u.parameter, means_[u.index], squares_[u.index]};
+    if (!is_complex(u.parameter.dtype())) {
+      const Operand operands[] = {changed[0], changed[1], changed[2], u.gradient, u.rate, u.count};
+      return detail::dispatch_into(detail::op_of<AdamStep>(), changed, operands, &p);
+    }
+    const auto stepped = [&](NDArray (*part)(Operand)) {
+      return detail::ops::apply_all<AdamStep>(p, part(changed[0]), part(changed[1]), part(changed[2]), part(u.gradient),
+                                              u.rate, u.count);
+    };
+    const std::vector<NDArray> real_parts = stepped(real), imaginary_parts = stepped(imag);
+    for (int i = 0; i < 3; ++i) changed[i].assign(complex(real_parts[i], imaginary_parts[i]));
+  }
 
   AdamOptions options_;
   bool decoupled_;
@@ -81,10 +116,31 @@ struct RMSpropOptions {
 
 class RMSprop final : public Optimizer {
  public:
-  explicit RMSprop(std::vector<NDArray> parameters, const RMSpropOptions& options = {});
+  explicit RMSprop(std::vector<NDArray> parameters, const RMSpropOptions& options = {})
+      : Optimizer("RMSprop", std::move(parameters), options.learning_rate, options.weight_decay),
+        options_(options),
+        squares_(add_state("square")) {
+    require("alpha", options.alpha, options.alpha >= 0 && options.alpha < 1, "from 0 up to 1");
+    require("epsilon", options.epsilon, options.epsilon >= 0, "0 or more");
+    require("momentum", options.momentum, options.momentum >= 0, "0 or more");
+    if (options.centered) means_ = add_state("mean");
+    if (options.momentum > 0) velocities_ = add_state("velocity");
+  }
 
  private:
-  void update(const Update& update) override;
+  void update(const Update& u) override {
+    using namespace detail::ops::stepping;
+    const NDArray g = with_decay(u.gradient, u.parameter, u.weight_decay);
+    const double share = 1 - options_.alpha;
+    NDArray spread = stepped_root(squares_[u.index], g, {share, share, options_.epsilon});
+    if (options_.centered) {
+      const NDArray& mean = means_[u.index];
+      spread = by_parts(deviation, spread, mean += g * share - mean * share);
+    }
+    NDArray direction = over_root(g, spread, options_.epsilon);
+    if (options_.momentum > 0) direction = (velocities_[u.index] *= options_.momentum) += direction;
+    u.parameter -= std::move(direction) * factor_for(g, u.rate);
+  }
 
   RMSpropOptions options_;
   std::vector<NDArray> squares_, means_, velocities_;
@@ -100,10 +156,21 @@ struct AdagradOptions {
 
 class Adagrad final : public Optimizer {
  public:
-  explicit Adagrad(std::vector<NDArray> parameters, const AdagradOptions& options = {});
+  explicit Adagrad(std::vector<NDArray> parameters, const AdagradOptions& options = {})
+      : Optimizer("Adagrad", std::move(parameters), options.learning_rate, options.weight_decay),
+        epsilon_(options.epsilon),
+        squares_(add_state("square", options.initial_sum)) {
+    require("epsilon", options.epsilon, options.epsilon >= 0, "0 or more");
+    require("initial_sum", options.initial_sum, options.initial_sum >= 0, "0 or more");
+  }
 
  private:
-  void update(const Update& update) override;
+  void update(const Update& u) override {
+    using namespace detail::ops::stepping;
+    const NDArray g = with_decay(u.gradient, u.parameter, u.weight_decay);
+    u.parameter -=
+        over_root(g, stepped_root(squares_[u.index], g, {.epsilon = epsilon_}), epsilon_) * factor_for(g, u.rate);
+  }
 
   double epsilon_;
   std::vector<NDArray> squares_;

@@ -4,9 +4,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <vector>
 
 #include "ndtape/nn/layers.hpp"
+#include "ndtape/ops/network_activations.hpp"
+#include "ndtape/ops/ops.hpp"
 #include "ndtape/ops/sequences.hpp"
 
 namespace ndtape::nn {
@@ -20,12 +23,68 @@ struct AttentionMasks {
   bool causal = false;
 };
 
+}  // namespace ndtape::nn
+
+namespace ndtape::detail {
+
+inline NDArray joint_mask(const nn::AttentionMasks& masks) {
+  const NDArray mask = is_integer(masks.mask.dtype()) ? masks.mask != 0 : masks.mask;
+  if (!masks.key_mask.defined()) return mask;
+  const NDArray keys = expand_dims(masks.key_mask.astype(DType::boolean), {-3, -2});
+  if (!mask.defined()) return keys;
+  return mask.dtype() == DType::boolean ? keys & mask : where(keys, mask, -std::numeric_limits<double>::infinity());
+}
+
+/// `x` with 0 for what is not finite in the padding, which would reach the gradient of every weight that it meets.
+inline NDArray with_finite_padding(const NDArray& x, const NDArray& key_mask) {
+  if (!key_mask.defined()) return x;
+  return where(expand_dims(key_mask.astype(DType::boolean), -1) | isfinite(x), x, 0);
+}
+
+}  // namespace ndtape::detail
+
+namespace ndtape::nn {
+
 class MultiheadAttention : public Module {
  public:
-  MultiheadAttention(std::int64_t features, std::int64_t heads, double dropout = 0, const LayerOptions& layer = {});
+  MultiheadAttention(std::int64_t features, std::int64_t heads, double dropout = 0, const LayerOptions& layer = {})
+      : heads_(heads), dropout_(dropout), out_(features, features, layer) {
+    if (heads < 1 || features % heads != 0)
+      detail::fail("MultiheadAttention", "heads is {}, and must divide the {} features", heads, features);
+    const detail::FirstValues first("MultiheadAttention", layer);
+    weight_ = parameter("in_proj_weight", first.weight({3 * features, features}, init::xavier_uniform()));
+    if (layer.bias) {
+      bias_ = parameter("in_proj_bias", zeros({3 * features}, layer.dtype));
+      out_.bias().assign(0);
+    }
+    child("out_proj", out_);
+  }
 
   NDArray operator()(const NDArray& query, const NDArray& key, const NDArray& value,
-                     const AttentionMasks& masks = {}) const;
+                     const AttentionMasks& masks = {}) const {
+    const InGraph in_graph(*this, {&query, &key, &value, &masks.mask, &masks.key_mask});
+    return detail::on_behalf_of("MultiheadAttention", [&] {
+      std::vector<NDArray> parts;
+      const auto is_query = [&](const NDArray& x) {
+        return shares_storage(x, query) && detail::raw(x) == static_cast<const detail::Layout&>(detail::raw(query));
+      };
+      if (is_query(key) && is_query(value)) {
+        parts = split(linear(detail::with_finite_padding(query, masks.key_mask), weight_, bias_), 3, -1);
+      } else {
+        parts = {query, detail::with_finite_padding(key, masks.key_mask),
+                 detail::with_finite_padding(value, masks.key_mask)};
+        const std::vector<NDArray> weights = split(weight_, 3),
+                                   biases = bias_.defined() ? split(bias_, 3) : std::vector<NDArray>(3);
+        for (int i = 0; i < 3; ++i) parts[i] = linear(parts[i], weights[i], biases[i]);
+      }
+      return out_(attention(parts[0], parts[1], parts[2],
+                            {.mask = detail::joint_mask(masks),
+                             .causal = masks.causal,
+                             .heads = heads_,
+                             .dropout = training() ? dropout_ : 0}));
+    });
+  }
+
   /// Self-attention.
   NDArray operator()(const NDArray& x, const AttentionMasks& masks = {}) const { return (*this)(x, x, x, masks); }
 
@@ -51,8 +110,26 @@ struct TransformerOptions {
 class TransformerEncoderLayer : public Module {
  public:
   TransformerEncoderLayer(std::int64_t features, std::int64_t heads, const TransformerOptions& options = {},
-                          const LayerOptions& layer = {});
-  NDArray operator()(const NDArray& x, const AttentionMasks& masks = {}) const;
+                          const LayerOptions& layer = {})
+      : options_(options),
+        attention_(child("self_attn", MultiheadAttention(features, heads, options.dropout, layer))),
+        up_(child("linear1", Linear(features, options.hidden != 0 ? options.hidden : 4 * features, layer))),
+        down_(child("linear2", Linear(up_.weight().shape()[0], features, layer))),
+        first_norm_(child("norm1", LayerNorm(features, options.epsilon, {layer.bias, layer.dtype}))),
+        second_norm_(child("norm2", LayerNorm(features, options.epsilon, {layer.bias, layer.dtype}))),
+        dropout_(child("dropout", Dropout(options.dropout))) {
+    if (!options_.activation) options_.activation = relu;
+  }
+
+  NDArray operator()(const NDArray& x, const AttentionMasks& masks = {}) const {
+    const InGraph in_graph(*this, {&x, &masks.mask, &masks.key_mask});
+    const auto added = [&](const NDArray& input, const LayerNorm& norm, const auto& part) {
+      return options_.norm_first ? input + dropout_(part(norm(input))) : norm(input + dropout_(part(input)));
+    };
+    const NDArray mixed = added(detail::with_finite_padding(x, masks.key_mask), first_norm_,
+                                [&](const NDArray& h) { return attention_(h, masks); });
+    return added(mixed, second_norm_, [&](const NDArray& h) { return down_(dropout_(options_.activation(up_(h)))); });
+  }
 
  private:
   TransformerOptions options_;
@@ -88,10 +165,64 @@ class RecurrentStack : public nn::Module {
  protected:
   /// A plain RNN has 1 gate, a GRU 3 and an LSTM 4.
   RecurrentStack(int gates, std::int64_t in, std::int64_t hidden, const nn::RecurrentOptions& options,
-                 const nn::LayerOptions& layer);
-  LstmResult run(const NDArray& x, const nn::RecurrentInputs& inputs) const;
+                 const nn::LayerOptions& layer)
+      : gates_(gates), options_(options) {
+    if (options.layers < 1) fail(stack_name(gates), "layers is {}, and must be 1 or more", options.layers);
+    const FirstValues first(stack_name(gates), layer);
+    const auto usual = FirstValues::scaled_for(static_cast<double>(hidden));
+    const int directions = options.bidirectional ? 2 : 1;
+    const std::int64_t rows = element_count({gates, hidden});
+    for (int level = 0; level < options.layers; ++level) {
+      for (int direction = 0; direction < directions; ++direction) {
+        const auto named = [&](std::string_view stem, const NDArray& value) {
+          return parameter(fmt::format("{}_l{}{}", stem, level, direction == 1 ? "_reverse" : ""), value);
+        };
+        weights_.push_back({named("weight_ih", first.weight({rows, level == 0 ? in : directions * hidden}, usual)),
+                            named("weight_hh", first.weight({rows, hidden}, usual)),
+                            layer.bias ? named("bias_ih", first.bias({rows}, usual)) : NDArray(),
+                            layer.bias ? named("bias_hh", first.bias({rows}, usual)) : NDArray()});
+      }
+    }
+  }
+
+  LstmResult run(const NDArray& x, const nn::RecurrentInputs& inputs) const {
+    const InGraph in_graph(*this, {&x, &inputs.hidden, &inputs.cell, &inputs.lengths, &inputs.mask});
+    return on_behalf_of(stack_name(gates_), [&] {
+      if (gates_ != 4 && inputs.cell.defined()) refuse("only an LSTM has a cell state");
+      std::vector<NDArray> hidden, cells, outputs;
+      const auto start = [&](const NDArray& states) {
+        if (states.defined() && !shapes_agree(states.shape(), {std::ssize(weights_), unknown_size, unknown_size}))
+          refuse("a state has shape {}, and must be [{}, N, H]", states.shape(), weights_.size());
+        return states.defined() ? states(hidden.size()) : NDArray();
+      };
+      NDArray input = x;
+      for (const RecurrentWeights& w : weights_) {
+        const bool reverse = outputs.size() == 1;
+        const NDArray h = start(inputs.hidden), &lengths = inputs.lengths, &mask = inputs.mask;
+        RecurrentResult y;
+        if (gates_ == 4) {
+          const LstmResult full = lstm(input, w, {h, start(inputs.cell), lengths, mask, reverse});
+          y = {full.output, full.hidden};
+          cells.push_back(full.cell);
+        } else {
+          y = gates_ == 3 ? gru(input, w, {h, lengths, mask, reverse})
+                          : rnn(input, w, {h, lengths, mask, reverse, options_.nonlinearity});
+        }
+        hidden.push_back(y.hidden);
+        outputs.push_back(y.output);
+        if (options_.bidirectional && !reverse) continue;
+        input = reverse ? concat(outputs, -1) : outputs[0];
+        outputs.clear();
+        if (hidden.size() < weights_.size() && training() && options_.dropout != 0)
+          input = dropout(input, options_.dropout);
+      }
+      return LstmResult{input, stack(hidden), cells.empty() ? NDArray() : stack(cells)};
+    });
+  }
 
  private:
+  static std::string_view stack_name(int gates) { return gates == 4 ? "LSTM" : gates == 3 ? "GRU" : "RNN"; }
+
   int gates_;
   nn::RecurrentOptions options_;
   std::vector<RecurrentWeights> weights_;

@@ -1,28 +1,18 @@
-#include "ndtape/nn/lbfgs.hpp"
+#pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <ostream>
 
-#include "ndtape/core/workspace.hpp"
-#include "ndtape/dispatch/interceptor.hpp"
-#include "nn/line_search.hpp"
-#include "nn/parameters.hpp"
+#include "ndtape/nn/lbfgs_result.hpp"
+#include "ndtape/nn/line_search.hpp"
 
-namespace ndtape::optim {
-namespace {
+namespace ndtape::detail::minimizing {
 
-using detail::QuadraticModel;
-using namespace detail::minimizing;
-using std::int64_t;
-using Stop = LBFGSResult::Stop;
-
-/// So many steps, and two more for each parameter, are enough for a problem in sensible units.
-constexpr int64_t slow_progress = 70;
+using Stop = optim::LBFGSResult::Stop;
 
 /// A point to move to, a reason to stop, or both.
-struct Verdict {
+struct Decision {
   std::optional<Point> next;
   std::optional<Stop> stop;
 };
@@ -30,7 +20,7 @@ struct Verdict {
 /// Decides by second derivatives whether a point is a minimum, and otherwise takes a step of Newton's method.
 class Examination {
  public:
-  Examination(Objective& objective, const Point& point, const LBFGSOptions& options)
+  Examination(Objective& objective, const Point& point, const optim::LBFGSOptions& options)
       : objective_(objective),
         point_(point),
         model_(model_at(point)),
@@ -42,9 +32,9 @@ class Examination {
         // As in a sum of squares, where rounding changes each residual.
         noise_(std::sqrt(rounding_) * std::sqrt(std::abs(point.loss))) {}
 
-  Verdict verdict() {
+  Decision decide() {
     if (model_.gain <= tolerance_) {
-      if (Verdict found = near_stationary_point(); found.next || found.stop) return found;
+      if (Decision found = near_stationary_point(); found.next || found.stop) return found;
     } else if (has_shrunk_to_nothing()) {
       if (auto lower = probe_beyond_step()) return {std::move(lower), none};
       return {none, Stop::small_change};
@@ -59,14 +49,14 @@ class Examination {
           length_of(model_at(blind).step) < 0.95 * length_of(model_.step))
         return {blind, none};
     } else if (model_.gain <= noise_) {
-      if (Verdict found = near_stationary_point(); found.next || found.stop) return found;
+      if (Decision found = near_stationary_point(); found.next || found.stop) return found;
     }
     return {none, Stop::no_descent};
   }
 
  private:
   QuadraticModel model_at(const Point& point) const {
-    return objective_.with_hessian(point, [&](detail::HessianProduct hessian) {
+    return objective_.with_hessian(point, [&](HessianProduct hessian) {
       return QuadraticModel(hessian, point.gradient, objective_.sizes(), objective_.epsilon);
     });
   }
@@ -85,7 +75,7 @@ class Examination {
   }
   bool curvature_holds_at(const Point& other) {
     return std::isfinite(other.loss) &&
-           objective_.with_hessian(other, [&](detail::HessianProduct hessian) { return model_.agrees_with(hessian); });
+           objective_.with_hessian(other, [&](HessianProduct hessian) { return model_.agrees_with(hessian); });
   }
 
   /// A loss below this is lower by more than rounding.
@@ -124,7 +114,7 @@ class Examination {
   }
 
   /// The model promises no gain, which it also does on a saddle and on a plateau.
-  Verdict near_stationary_point() {
+  Decision near_stationary_point() {
     if (model_.downward.defined()) {
       const double depth = point_.loss != 0 ? std::abs(point_.loss) : 1;
       const NDArray direction = model_.downward * std::sqrt(depth / -model_.least_curvature);
@@ -159,113 +149,4 @@ class Examination {
   double rounding_, small_gradient_, tolerance_, noise_;
 };
 
-}  // namespace
-
-LBFGS::LBFGS(const std::vector<NDArray>& parameters, const LBFGSOptions& options) : options_(options) {
-  if (options.history < 1) detail::fail("LBFGS", "history is {}, and must be 1 or more", options.history);
-  if (options.max_iterations < 0 || !(options.gradient_tolerance >= 0) || !(options.loss_tolerance >= 0))
-    detail::fail("LBFGS", "max_iterations, gradient_tolerance and loss_tolerance must be 0 or more");
-  int64_t size = 0;
-  for (const std::size_t i : detail::distinct_parameters("LBFGS", parameters)) {
-    if (is_complex(parameters[i].dtype())) detail::fail("LBFGS", "parameter {} is complex; give it the two parts", i);
-    size += parameters_.emplace_back(parameters[i]).size();
-  }
-  if (size == 0) detail::fail("LBFGS", "there is no parameter to change");
-  const OutsideWorkspaces outside;
-  steps_ = zeros({options.history, size}, DType::float64);
-  changes_ = zeros_like(steps_);
-  count_ = zeros({}, DType::int64);
-}
-
-NDArray LBFGS::direction(const NDArray& gradient) const {
-  const auto count = std::max<int64_t>(count_.item<int64_t>(), 0), kept = std::min<int64_t>(count, options_.history);
-  const auto pair = [&](int64_t age) {
-    const int64_t row = (count - 1 - age) % options_.history;
-    return std::pair<NDArray, NDArray>(steps_(row), changes_(row));
-  };
-  NDArray d = -gradient;
-  std::vector<double> shares(kept), curvatures(kept);
-  for (int64_t age = 0; age < kept; ++age) {
-    const auto [s, y] = pair(age);
-    curvatures[age] = dot(s, y);
-    d -= y * (shares[age] = dot(s, d) / curvatures[age]);
-  }
-  if (kept > 0) {
-    const auto change = norm2(pair(0).second).item<double>();
-    d *= curvatures[0] / change / change;
-  }
-  for (int64_t age = kept - 1; age >= 0; --age) {
-    const auto [s, y] = pair(age);
-    d += s * (shares[age] - dot(y, d) / curvatures[age]);
-  }
-  return d;
-}
-
-LBFGSResult LBFGS::run(detail::FunctionRef<NDArray()> loss) {
-  for (const NDArray& parameter : parameters_) {
-    if (detail::is_followed(parameter)) detail::fail("LBFGS", "its search reads values, so it cannot be recorded");
-  }
-  Objective objective(parameters_, loss);
-  Point point = objective.at(objective.start);
-  if (std::isinf(point.loss)) detail::fail("LBFGS", "the loss or its gradient is not finite at the start");
-  const bool few = point.x.size() <= detail::most_for_whole_hessian;
-  const double stall = std::max(options_.loss_tolerance, options_.gradient_tolerance * options_.gradient_tolerance);
-  int64_t iterations = 0;
-  const auto stopped = [&](Stop stop) {
-    objective.move_to(point.x);
-    return LBFGSResult{stop, point.loss, iterations, objective.evaluations};
-  };
-  try {
-    for (bool stalled = false; iterations < options_.max_iterations || stalled;) {
-      const auto count = count_.item<int64_t>();
-      const bool examine = stalled || count < 0 || !any(point.gradient);
-      Verdict verdict;
-      if (examine) {
-        verdict = Examination(objective, point, options_).verdict();
-        if (iterations == options_.max_iterations) return stopped(verdict.stop.value_or(Stop::max_iterations));
-      } else {
-        verdict.next =
-            count > 0 ? search_line(objective, point, direction(point.gradient), 1) : search_downhill(objective, point);
-      }
-      stalled = !verdict.next;
-      if (verdict.next) {
-        ++iterations;
-        const NDArray s = verdict.next->x - point.x, y = verdict.next->gradient - point.gradient;
-        if (count >= 0 && dot(s, y) > 1e-12 * (norm2(s) * norm2(y)).item<double>()) {
-          steps_(count % options_.history) = s;
-          changes_(count % options_.history) = y;
-          count_.assign(count + 1);
-        }
-        const double before = std::exchange(point, *verdict.next).loss;
-        objective.accept(point);
-        stalled = before - point.loss <= stall * std::abs(before) ||
-                  all(abs(s) <= objective.sizes() * std::sqrt(objective.epsilon));
-      }
-      if (verdict.stop) {
-        // The next call may have another loss, and should not begin with Newton's method.
-        if (count_.item<int64_t>() < 0) count_.assign(0);
-        return stopped(*verdict.stop);
-      }
-      // Where the quasi-Newton steps stall or crawl, the problem is badly scaled, and Newton's method finishes it.
-      if (few && (examine || count >= slow_progress + 2 * point.x.size())) count_.assign(-1);
-    }
-  } catch (...) {
-    objective.move_to(point.x);
-    throw;
-  }
-  return stopped(Stop::max_iterations);
-}
-
-std::string to_string(const LBFGSResult& result) {
-  const char* const cause = result.stop == Stop::small_gradient   ? "the gradient is small"
-                            : result.stop == Stop::small_change   ? "the loss has stopped changing"
-                            : result.stop == Stop::max_iterations ? "it reached max_iterations"
-                                                                  : "no step lowers the loss";
-  return fmt::format("{}: {} (loss {:.6g}, iterations {}, evaluations {})",
-                     result.converged() ? "converged" : "not converged", cause, result.loss, result.iterations,
-                     result.evaluations);
-}
-
-std::ostream& operator<<(std::ostream& stream, const LBFGSResult& result) { return stream << to_string(result); }
-
-}  // namespace ndtape::optim
+}  // namespace ndtape::detail::minimizing

@@ -1,11 +1,11 @@
-#include "ndtape/io/checkpoint.hpp"
+#include "ndtape/io/training_state.hpp"
 
 #include "formats/names.hpp"
 #include "ndtape/io/safetensors.hpp"
+#include "ndtape/nn/parameters.hpp"
 #include "ndtape/ops/creation.hpp"
 #include "ndtape/ops/random.hpp"
 #include "ndtape/ops/views.hpp"
-#include "nn/parameters.hpp"
 
 namespace ndtape::detail {
 namespace {

@@ -1,34 +1,30 @@
-#include "nn/parameters.hpp"
+#pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include <fmt/format.h>
 
 #include "ndtape/autodiff/tape.hpp"
+#include "ndtape/core/named_arrays.hpp"
 
 namespace ndtape::detail {
 
-namespace {
-
-/// By address, since two borrowed arrays can share memory without sharing a storage.
-bool memory_overlaps(const Storage& a, const Storage& b) {
-  const auto first = reinterpret_cast<std::uintptr_t>(a.data), second = reinterpret_cast<std::uintptr_t>(b.data);
-  return first < second + b.bytes && second < first + a.bytes;
-}
-
-}  // namespace
-
-bool same_parameter(const NDArray& a, const NDArray& b) {
+/// Tied weights may be listed as an array and as its transpose.
+inline bool same_parameter(const NDArray& a, const NDArray& b) {
   if (raw(a).bytes() != raw(b).bytes() || a.size() != b.size()) return false;
   const Extent first = extent_of(raw(a)), second = extent_of(raw(b));
   return static_cast<const Layout&>(raw(a)) == raw(b) ||
          (first.end - first.begin == a.size() && first.begin == second.begin && first.end == second.end);
 }
 
-std::vector<std::size_t> distinct_parameters(std::string_view caller, const std::vector<NDArray>& parameters) {
+/// The positions of the parameters that do not repeat an earlier one. Refuses an array that cannot be trained.
+inline std::vector<std::size_t> distinct_parameters(std::string_view caller, const std::vector<NDArray>& parameters) {
   std::vector<std::size_t> distinct;
   std::multimap<const char*, const NDArray*> seen;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -47,7 +43,21 @@ std::vector<std::size_t> distinct_parameters(std::string_view caller, const std:
   return distinct;
 }
 
-void restore(const NamedArrays& arrays, const NamedArrays& values, const Restoring& how) {
+/// By address, since two borrowed arrays can share memory without sharing a storage.
+inline bool memory_overlaps(const Storage& a, const Storage& b) {
+  const auto first = reinterpret_cast<std::uintptr_t>(a.data), second = reinterpret_cast<std::uintptr_t>(b.data);
+  return first < second + b.bytes && second < first + a.bytes;
+}
+
+struct Restoring {
+  /// Whether both must have the same names. Otherwise those that only one has are passed over, unless all are.
+  bool strict = true;
+  bool same_dtypes = false;
+};
+
+/// Writes `values`, as they are now, over the arrays of the same names. Where any does not fit it lists the faults, and
+/// writes nothing.
+inline void restore(const NamedArrays& arrays, const NamedArrays& values, const Restoring& how) {
   std::vector<std::string> faults;
   for (const auto& [name, array] : arrays) {
     const auto found = values.find(name);

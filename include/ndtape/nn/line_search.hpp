@@ -9,12 +9,10 @@
 #include <vector>
 
 #include "ndtape/autodiff/tape.hpp"
+#include "ndtape/nn/curvature.hpp"
 #include "ndtape/ops/ops.hpp"
-#include "nn/curvature.hpp"
 
 namespace ndtape::detail::minimizing {
-
-inline double dot(const NDArray& a, const NDArray& b) { return matmul(a, b).item<double>(); }
 
 inline NDArray as_vector(std::vector<NDArray> arrays) {
   for (NDArray& x : arrays) x = flatten(x).astype(DType::float64);
@@ -123,13 +121,60 @@ class Objective {
   FunctionRef<NDArray()> loss_;
 };
 
+/// The minimum of the cubic through two points, kept clear of both, or else the middle.
+inline double between(const Point& a, const Point& b) {
+  const double width = b.distance - a.distance, bend = a.slope + b.slope - 3 * (b.loss - a.loss) / width;
+  const double root = std::copysign(std::sqrt(bend * bend - a.slope * b.slope), width);
+  const double share = 1 - (b.slope + root - bend) / (b.slope - a.slope + 2 * root);
+  return a.distance + width * (std::isfinite(share) ? std::clamp(share, 0.1, 0.9) : 0.5);
+}
+
 /// A point at which the loss has fallen enough and the slope has flattened, or failing that the best lower one.
-std::optional<Point> search_line(Objective& objective, Point start, const NDArray& direction, double distance);
+inline std::optional<Point> search_line(Objective& objective, Point start, const NDArray& direction, double distance) {
+  start.distance = 0;
+  start.slope = dot(start.gradient, direction);
+  Point low = start;
+  std::optional<Point> high;
+  for (int trial = 0; trial < 50 && start.slope < 0; ++trial) {
+    Point next = objective.at(start.x + direction * distance);
+    next.distance = distance;
+    next.slope = dot(next.gradient, direction);
+    if (all(next.x == low.x)) {
+      if (high) break;
+    } else if (next.loss > start.loss + 1e-4 * distance * start.slope || next.loss > low.loss) {
+      high = next;
+    } else if (std::abs(next.slope) <= -0.9 * start.slope) {
+      return next;
+    } else {
+      if (next.slope * (distance - low.distance) >= 0) high = low;
+      low = next;
+    }
+    distance = high ? between(low, *high) : 4 * distance;
+  }
+  return low.loss < start.loss ? std::optional(low) : std::nullopt;
+}
 
 /// The lowest point below `bound` among from + direction / 2^k, for where the slope cannot guide a search.
-std::optional<Point> probe_line(Objective& objective, const NDArray& from, const NDArray& direction, double bound);
+inline std::optional<Point> probe_line(Objective& objective, const NDArray& from, const NDArray& direction,
+                                       double bound) {
+  std::optional<Point> best;
+  for (int k = 0; k < 24; ++k) {
+    const Point next = objective.at(from + direction * std::ldexp(1.0, -k));
+    if (next.loss < (best ? best->loss : bound)) {
+      best = next;
+    } else if (best) {
+      break;
+    }
+  }
+  return best;
+}
 
 /// With nothing known of the curvature, a step that is no longer than the parameters, nor promises more than the loss.
-std::optional<Point> search_downhill(Objective& objective, const Point& point);
+inline std::optional<Point> search_downhill(Objective& objective, const Point& point) {
+  const auto slope = norm2(point.gradient).item<double>(), length = norm2(point.x).item<double>();
+  double distance = length > 0 ? length : 1;
+  if (point.loss != 0) distance = std::min(distance, std::abs(point.loss) / slope);
+  return search_line(objective, point, point.gradient / -slope, distance);
+}
 
 }  // namespace ndtape::detail::minimizing

@@ -1,29 +1,74 @@
-#include "ndtape/nn/optimizers.hpp"
+#pragma once
 
+// The fused steps of the adaptive optimisers.
+
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <vector>
 
-#include "backends/adam.hpp"
-#include "backends/reference/kernels.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
 #include "ops/composing.hpp"
 
-namespace ndtape {
-namespace detail::ops {
-namespace {
+namespace ndtape::detail {
+
+/// Of the op that takes a parameter, its two averages, its gradient, the rate and the step's number, and gives the
+/// first three anew.
+struct AdamParams {
+  double beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8, weight_decay = 0;
+  bool decoupled = false;
+  void fields(Fields& field) {
+    field("beta1", beta1);
+    field("beta2", beta2);
+    field("epsilon", epsilon);
+    field("weight_decay", weight_decay);
+    field("decoupled", decoupled);
+  }
+};
+
+/// Of the op that takes a running sum of squares and a gradient, and gives the new sum and its root. A sum that is
+/// beyond the range of its dtype is held as minus its root, here and in Adam's second average.
+struct SquaresParams {
+  /// The new sum is (1 - forget) · sum + share · gradient².
+  double forget = 0, share = 1;
+  /// What will be added to the root. It says how small a sum still matters.
+  double epsilon = 1e-8;
+  void fields(Fields& field) {
+    field("forget", forget);
+    field("share", share);
+    field("epsilon", epsilon);
+  }
+};
+
+inline SquaresParams squares_of(const AdamParams& p) { return {1 - p.beta2, 1 - p.beta2, p.epsilon}; }
+
+/// The sums of squares that are held as they are.
+struct PlainRange {
+  double least, most;
+};
+
+template <class T> PlainRange plain_range(double epsilon) {
+  using Limits = std::numeric_limits<T>;
+  const bool underflow_shows = epsilon * Limits::epsilon() < std::sqrt(double{Limits::min()});
+  return {underflow_shows ? double{Limits::min()} : 0, Limits::max()};
+}
+
+}  // namespace ndtape::detail
+
+namespace ndtape::detail::ops::stepping {
 
 /// A rank-0 factor in the precision of `x`, so that it does not widen it.
-NDArray factor_for(const NDArray& x, const NDArray& factor) { return in_dtype(factor, real_dtype(x.dtype())); }
+inline NDArray factor_for(const NDArray& x, const NDArray& factor) { return in_dtype(factor, real_dtype(x.dtype())); }
 
-NDArray with_decay(const NDArray& gradient, const NDArray& parameter, double decay) {
+inline NDArray with_decay(const NDArray& gradient, const NDArray& parameter, double decay) {
   return decay != 0 ? parameter * decay + gradient : gradient;
 }
 
 /// sqrt(x), with a slope of 0 at 0. A step's true slope is finite where every gradient so far has been 0.
-NDArray root_of(const NDArray& x) { return is_followed(x) ? where(x == 0, 0, sqrt(x)) : sqrt(x); }
+inline NDArray root_of(const NDArray& x) { return is_followed(x) ? where(x == 0, 0, sqrt(x)) : sqrt(x); }
 
 /// An epsilon of 0 must not turn a gradient that has always been 0 into 0 / 0.
-double least_divisor(const NDArray& x) {
+inline double least_divisor(const NDArray& x) {
   return x.dtype() == DType::float32 ? std::numeric_limits<float>::denorm_min()
                                      : std::numeric_limits<double>::denorm_min();
 }
@@ -102,7 +147,7 @@ template <class F, class... More> NDArray by_parts(const F& f, const NDArray& x,
 }
 
 /// Takes a gradient into a running sum of squares, and returns the root of that.
-NDArray stepped_root(const NDArray& squares, const NDArray& g, const SquaresParams& p) {
+inline NDArray stepped_root(const NDArray& squares, const NDArray& g, const SquaresParams& p) {
   if (is_complex(g.dtype())) {
     const Arrays real_parts = apply_all<SquaresStep>(p, real(squares), real(g));
     const Arrays imaginary_parts = apply_all<SquaresStep>(p, imag(squares), imag(g));
@@ -115,107 +160,14 @@ NDArray stepped_root(const NDArray& squares, const NDArray& g, const SquaresPara
   return changed[1];
 }
 
-NDArray over_root(const NDArray& x, const NDArray& root, double epsilon) {
+inline NDArray over_root(const NDArray& x, const NDArray& root, double epsilon) {
   return by_parts(
       [&](const NDArray& part, const NDArray& r) { return part / (r + std::max(epsilon, least_divisor(r))); }, x, root);
 }
 
 /// sqrt(root² - mean²), without the squares. Rounding can take the difference below 0.
-NDArray deviation(const NDArray& root, const NDArray& mean) {
+inline NDArray deviation(const NDArray& root, const NDArray& mean) {
   return root_of(relu(root - mean)) * root_of(relu(root + mean));
 }
 
-}  // namespace
-}  // namespace detail::ops
-
-using namespace detail;
-using namespace detail::ops;
-
-void detail::add_optimizer_ops(OpTable& table) {
-  add_family(table, OpList<SquaresStep, AdamStep>{});
-  reference::add_untyped_kernel(table, SquaresStep::name, float_types, SquaresStep::kernel);
-  reference::add_untyped_kernel(table, AdamStep::name, float_types, AdamStep::kernel);
-  cpu::add_adam(table);
-}
-
-namespace optim {
-
-SGD::SGD(std::vector<NDArray> parameters, const SGDOptions& options)
-    : Optimizer("SGD", std::move(parameters), options.learning_rate, options.weight_decay), options_(options) {
-  require("momentum", options.momentum, options.momentum >= 0, "0 or more");
-  require("momentum", options.momentum, options.momentum > 0 || !options.nesterov, "above 0 with nesterov");
-  if (options.momentum > 0) velocities_ = add_state("velocity");
-}
-
-void SGD::update(const Update& u) {
-  const NDArray g = with_decay(u.gradient, u.parameter, u.weight_decay), rate = factor_for(g, u.rate);
-  const NDArray& direction = options_.momentum > 0 ? (velocities_[u.index] *= options_.momentum) += g : g;
-  u.parameter -= options_.nesterov ? direction * (rate * options_.momentum) + g * rate : direction * rate;
-}
-
-Adam::Adam(std::vector<NDArray> parameters, const AdamOptions& options, bool decoupled)
-    : Optimizer(decoupled ? "AdamW" : "Adam", std::move(parameters), options.learning_rate, options.weight_decay),
-      options_(options),
-      decoupled_(decoupled),
-      means_(add_state("mean")),
-      squares_(add_state("square")) {
-  require("beta1", options.beta1, options.beta1 >= 0 && options.beta1 < 1, "from 0 up to 1");
-  require("beta2", options.beta2, options.beta2 >= 0 && options.beta2 < 1, "from 0 up to 1");
-  require("epsilon", options.epsilon, options.epsilon >= 0, "0 or more");
-}
-
-void Adam::update(const Update& u) {
-  const AdamParams p{options_.beta1, options_.beta2, options_.epsilon, u.weight_decay, decoupled_};
-  const NDArray changed[] = {u.parameter, means_[u.index], squares_[u.index]};
-  if (!is_complex(u.parameter.dtype())) {
-    const Operand operands[] = {changed[0], changed[1], changed[2], u.gradient, u.rate, u.count};
-    return dispatch_into(op_of<AdamStep>(), changed, operands, &p);
-  }
-  const auto stepped = [&](NDArray (*part)(Operand)) {
-    return apply_all<AdamStep>(p, part(changed[0]), part(changed[1]), part(changed[2]), part(u.gradient), u.rate,
-                               u.count);
-  };
-  const Arrays real_parts = stepped(real), imaginary_parts = stepped(imag);
-  for (int i = 0; i < 3; ++i) changed[i].assign(complex(real_parts[i], imaginary_parts[i]));
-}
-
-RMSprop::RMSprop(std::vector<NDArray> parameters, const RMSpropOptions& options)
-    : Optimizer("RMSprop", std::move(parameters), options.learning_rate, options.weight_decay),
-      options_(options),
-      squares_(add_state("square")) {
-  require("alpha", options.alpha, options.alpha >= 0 && options.alpha < 1, "from 0 up to 1");
-  require("epsilon", options.epsilon, options.epsilon >= 0, "0 or more");
-  require("momentum", options.momentum, options.momentum >= 0, "0 or more");
-  if (options.centered) means_ = add_state("mean");
-  if (options.momentum > 0) velocities_ = add_state("velocity");
-}
-
-void RMSprop::update(const Update& u) {
-  const NDArray g = with_decay(u.gradient, u.parameter, u.weight_decay);
-  const double share = 1 - options_.alpha;
-  NDArray spread = stepped_root(squares_[u.index], g, {share, share, options_.epsilon});
-  if (options_.centered) {
-    const NDArray& mean = means_[u.index];
-    spread = by_parts(deviation, spread, mean += g * share - mean * share);
-  }
-  NDArray direction = over_root(g, spread, options_.epsilon);
-  if (options_.momentum > 0) direction = (velocities_[u.index] *= options_.momentum) += direction;
-  u.parameter -= std::move(direction) * factor_for(g, u.rate);
-}
-
-Adagrad::Adagrad(std::vector<NDArray> parameters, const AdagradOptions& options)
-    : Optimizer("Adagrad", std::move(parameters), options.learning_rate, options.weight_decay),
-      epsilon_(options.epsilon),
-      squares_(add_state("square", options.initial_sum)) {
-  require("epsilon", options.epsilon, options.epsilon >= 0, "0 or more");
-  require("initial_sum", options.initial_sum, options.initial_sum >= 0, "0 or more");
-}
-
-void Adagrad::update(const Update& u) {
-  const NDArray g = with_decay(u.gradient, u.parameter, u.weight_decay);
-  u.parameter -=
-      over_root(g, stepped_root(squares_[u.index], g, {.epsilon = epsilon_}), epsilon_) * factor_for(g, u.rate);
-}
-
-}  // namespace optim
-}  // namespace ndtape
+}  // namespace ndtape::detail::ops::stepping
