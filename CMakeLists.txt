@@ -43,12 +43,12 @@ file(GLOB_RECURSE glue_sources src/exchange/onnx/*.cpp src/exchange/tensorflow/*
 list(FILTER glue_sources EXCLUDE REGEX "/src/ops/(table_[a-z]*|members|views|indexing|creation|clip)\\.cpp$")
 set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
 # Highway has to be the first to include the intrinsics.
-file(GLOB simd_sources src/backends/cpu/*.cpp)
+file(GLOB_RECURSE simd_sources src/backends/cpu/*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 # With every check inlined in their unrolled loops, these take minutes each to compile. They keep the address checks.
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
   "$<$<CONFIG:Sanitize>:-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-fsanitize-address-outline-instrumentation>")
-set_property(SOURCE src/backends/cpu/pair_runs.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+set_property(SOURCE src/backends/cpu/loops/pair_runs.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 # oneTBB's headers synchronise through its library, which ThreadSanitizer cannot see into. Inlining keeps the linker
 # from giving them another file's instrumented atomics.
 set_source_files_properties(src/runtime/workers.cpp PROPERTIES

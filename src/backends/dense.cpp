@@ -3,7 +3,7 @@
 #include <array>
 
 #include "backends/copy.hpp"
-#include "backends/cpu/elementwise.hpp"
+#include "backends/cpu/loops/elementwise.hpp"
 #include "ndtape/dispatch/op_def.hpp"
 #include "runtime/parallel.hpp"
 

@@ -10,7 +10,7 @@
 #define lapack_complex_double std::complex<double>
 #include <lapack.h>
 
-#include "backends/cpu/blas.hpp"
+#include "backends/cpu/gemm/blas.hpp"
 #include "ndtape/core/error.hpp"
 
 static_assert(std::is_same_v<lapack_int, int>, "ndtape needs a LAPACK with 32-bit integers");

@@ -9,7 +9,7 @@
 #include <complex>
 #include <vector>
 
-#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 #include "backends/dense.hpp"
 #include "backends/lapack.hpp"
 #include "backends/linalg.hpp"

@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "backends/cpu/simd_runs.hpp"
+#include "backends/cpu/loops/simd_runs.hpp"
 #include "compiler/program.hpp"
 #include "ndtape/core/function_ref.hpp"
 

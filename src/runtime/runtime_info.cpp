@@ -1,6 +1,6 @@
 #include "ndtape/core/runtime_info.hpp"
 
-#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/targets.hpp"
 #include "ndtape/core/threads.hpp"
 

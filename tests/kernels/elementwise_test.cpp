@@ -4,7 +4,7 @@
 #include <set>
 
 #include "backends/backends.hpp"
-#include "backends/cpu/simd_runs.hpp"
+#include "backends/cpu/loops/simd_runs.hpp"
 #include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/ops.hpp"
 #include "support/arrays.hpp"

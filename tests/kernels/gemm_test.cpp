@@ -1,4 +1,4 @@
-#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 
 #include <algorithm>
 #include <array>
@@ -15,8 +15,8 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "backends/cpu/blas.hpp"
-#include "backends/cpu/simd_gemm.hpp"
+#include "backends/cpu/gemm/blas.hpp"
+#include "backends/cpu/gemm/simd_gemm.hpp"
 #include "runtime/parallel.hpp"
 #include "support/fenced_buffer.hpp"
 #include "support/simd_targets.hpp"

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <limits>
 
-#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/simd.hpp"
 #include "backends/dense.hpp"
 

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "backends/cpu/kernels.hpp"
-#include "backends/cpu/panel.hpp"
+#include "backends/cpu/loops/panel.hpp"
 #include "ndtape/ops/softmax.hpp"
 #include "ndtape/ops/statistics.hpp"
 #include "runtime/visit_dtype.hpp"

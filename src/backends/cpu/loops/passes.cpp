@@ -1,4 +1,4 @@
-#include "backends/cpu/passes.hpp"
+#include "backends/cpu/loops/passes.hpp"
 
 #include <algorithm>
 #include <limits>
@@ -6,7 +6,7 @@
 #include "backends/cpu/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/passes.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/loops/passes.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/math-inl.hpp"

@@ -1,10 +1,10 @@
-#include "backends/cpu/panel.hpp"
+#include "backends/cpu/loops/panel.hpp"
 
 #include <cstdlib>
 #include <limits>
 
+#include "backends/cpu/loops/simd_runs.hpp"
 #include "backends/cpu/scratch.hpp"
-#include "backends/cpu/simd_runs.hpp"
 #include "backends/reduction_loops.hpp"
 #include "ndtape/core/pool.hpp"
 #include "runtime/parallel.hpp"

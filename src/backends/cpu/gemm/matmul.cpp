@@ -2,7 +2,7 @@
 
 #include <complex>
 
-#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/kernels.hpp"
 #include "backends/matmul_loop.hpp"
 #include "runtime/parallel.hpp"

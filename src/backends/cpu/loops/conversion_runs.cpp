@@ -7,13 +7,13 @@
 #include <limits>
 #include <type_traits>
 
+#include "backends/cpu/loops/simd_runs.hpp"
 #include "backends/cpu/simd.hpp"
-#include "backends/cpu/simd_runs.hpp"
 #include "ndtape/core/scalar.hpp"
 #include "runtime/visit_dtype.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/conversion_runs.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/loops/conversion_runs.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -6,8 +6,8 @@
 #include <array>
 #include <cstdint>
 
-#include "backends/cpu/passes.hpp"
-#include "backends/cpu/tiles.hpp"
+#include "backends/cpu/loops/passes.hpp"
+#include "backends/cpu/loops/tiles.hpp"
 #include "ndtape/core/axes.hpp"
 #include "ndtape/core/function_ref.hpp"
 

@@ -13,7 +13,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/lanes-inl.hpp"
-#include "backends/cpu/simd_runs.hpp"
+#include "backends/cpu/loops/simd_runs.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "backends/cpu/simd_runs.hpp"
+#include "backends/cpu/loops/simd_runs.hpp"
 #include "ndtape/core/raw_array.hpp"
 
 namespace ndtape::detail::cpu {

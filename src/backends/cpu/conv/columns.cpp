@@ -1,9 +1,9 @@
-#include "backends/cpu/columns.hpp"
+#include "backends/cpu/conv/columns.hpp"
 
 #include "backends/cpu/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/columns.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/conv/columns.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/lanes-inl.hpp"

@@ -1,6 +1,6 @@
 // Chooses who computes a product, and splits it over threads.
 
-#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 
 #include <algorithm>
 #include <complex>
@@ -8,8 +8,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "backends/cpu/blas.hpp"
-#include "backends/cpu/simd_gemm.hpp"
+#include "backends/cpu/gemm/blas.hpp"
+#include "backends/cpu/gemm/simd_gemm.hpp"
 #include "backends/cpu/targets.hpp"
 #include "runtime/parallel.hpp"
 

@@ -1,6 +1,6 @@
 // Arranges a product for the caches, and hands it to the register tiles.
 
-#include "backends/cpu/simd_gemm.hpp"
+#include "backends/cpu/gemm/simd_gemm.hpp"
 
 #include <algorithm>
 #include <cstdint>
@@ -10,10 +10,10 @@
 #include "backends/cpu/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/simd_gemm.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm/simd_gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/gemm_tiles-inl.hpp"
+#include "backends/cpu/gemm/gemm_tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {

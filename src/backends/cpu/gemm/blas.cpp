@@ -1,4 +1,4 @@
-#include "backends/cpu/blas.hpp"
+#include "backends/cpu/gemm/blas.hpp"
 
 #include <algorithm>
 #include <complex>

@@ -1,4 +1,4 @@
-#include "backends/cpu/tiles.hpp"
+#include "backends/cpu/loops/tiles.hpp"
 
 #include <cstdlib>
 #include <cstring>
@@ -6,7 +6,7 @@
 #include "backends/cpu/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/tiles.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/loops/tiles.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/lanes-inl.hpp"

@@ -1,6 +1,6 @@
 // The driver of element-wise ops, which turns any layout into runs, and the kernels on top of it.
 
-#include "backends/cpu/elementwise.hpp"
+#include "backends/cpu/loops/elementwise.hpp"
 
 #include <cstdlib>
 #include <limits>
@@ -8,8 +8,8 @@
 
 #include "backends/copy.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "backends/cpu/loops/tiles.hpp"
 #include "backends/cpu/scratch.hpp"
-#include "backends/cpu/tiles.hpp"
 #include "ndtape/ops/piecewise.hpp"
 #include "runtime/parallel.hpp"
 

@@ -12,7 +12,7 @@
 
 #include <hwy/highway.h>
 
-#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

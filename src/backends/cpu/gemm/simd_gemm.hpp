@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 
 namespace ndtape::detail::cpu {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "backends/cpu/columns.hpp"
+#include "backends/cpu/conv/columns.hpp"
 #include "backends/dense.hpp"
 
 namespace ndtape::detail::cpu {

@@ -1,11 +1,11 @@
-#include "backends/cpu/indirect_gemm.hpp"
+#include "backends/cpu/gemm/indirect_gemm.hpp"
 
 #include <array>
 
 #include "backends/cpu/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/indirect_gemm.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm/indirect_gemm.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/rows-inl.hpp"

@@ -2,15 +2,15 @@
 
 #include <array>
 
+#include "backends/cpu/loops/simd_runs.hpp"
 #include "backends/cpu/simd.hpp"
-#include "backends/cpu/simd_runs.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/arithmetic_runs.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/loops/arithmetic_runs.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/functions-inl.hpp"
-#include "backends/cpu/run_of-inl.hpp"
+#include "backends/cpu/loops/functions-inl.hpp"
+#include "backends/cpu/loops/run_of-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "backends/cpu/columns.hpp"
-#include "backends/cpu/gemm.hpp"
-#include "backends/cpu/indirect_gemm.hpp"
+#include "backends/cpu/conv/columns.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
+#include "backends/cpu/gemm/indirect_gemm.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/visit_dtype.hpp"
 

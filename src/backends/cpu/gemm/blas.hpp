@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 #include "ndtape/core/function_ref.hpp"
 
 namespace ndtape::detail::cpu {
