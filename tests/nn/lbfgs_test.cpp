@@ -70,6 +70,31 @@ TEST(LBFGS, LeavesASaddleAndDoesNotTakeAPlateauForAMinimum) {
   EXPECT_FALSE(LBFGS({x}, {.max_iterations = 5}).minimize([&] { return 1 + x * 1e-30; }).converged());
 }
 
+// NIST's MGH17 from its first start, where two of the exponentials nearly cancel along a bent valley.
+TEST(LBFGS, DoesNotClaimAMinimumThatRoundOffHides) {
+  const NDArray x = arange(33).astype(DType::float32) * 10;
+  const NDArray y = array({0.844, 0.908, 0.932, 0.936, 0.925, 0.908, 0.881, 0.85,  0.818, 0.784, 0.751,
+                           0.718, 0.685, 0.658, 0.628, 0.603, 0.58,  0.558, 0.538, 0.522, 0.506, 0.49,
+                           0.478, 0.467, 0.457, 0.448, 0.438, 0.431, 0.424, 0.42,  0.414, 0.411, 0.406},
+                          DType::float32);
+  const NDArray b = array({50.0, 150.0, -100.0, 1.0, 2.0}, DType::float32);
+  const auto result =
+      LBFGS({b}).minimize([&] { return sum(square(b(0) + b(1) * exp(-x * b(3)) + b(2) * exp(-x * b(4)) - y)); });
+  EXPECT_TRUE(!result.converged() || result.loss < 5.4648946975e-5 * 1.001) << result;
+}
+
+TEST(LBFGS, ConvergesInALevelValleyOfRedundantParameters) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const NDArray y = array({1, 2, 6}, dtype);
+    for (const bool product : {false, true}) {
+      const NDArray b = array({1.3, 0.7}, dtype);
+      const auto result = LBFGS({b}).minimize([&] { return sum(square((product ? prod(b) : sum(b)) - y)); });
+      EXPECT_TRUE(result.converged()) << result;
+      EXPECT_NEAR(result.loss, 14, 1e-5);
+    }
+  }
+}
+
 TEST(LBFGS, PassesPointsThatOnlyHigherDerivativesTellFromAMinimum) {
   const NDArray factors = zeros({3}, DType::float64), x = array({1.0});
   EXPECT_LT(LBFGS({factors}).minimize([&] { return square(prod(factors) - 1); }).loss, 1e-20);

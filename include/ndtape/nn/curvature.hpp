@@ -70,6 +70,8 @@ struct QuadraticModel {
   NDArray downward;
   /// A direction of length 1 whose curvature is lost in rounding, if the whole Hessian shows one.
   NDArray valley;
+  /// Whether even the sign of that curvature is lost.
+  bool is_singular = false;
 
  private:
   void solve_whole(HessianProduct hessian, const NDArray& gradient, const NDArray& sizes, double epsilon) {
@@ -100,6 +102,7 @@ struct QuadraticModel {
 
     const NDArray unresolved = abs(curvatures) <= 16 * noise;
     if (!any(unresolved)) return;
+    is_singular = any(abs(curvatures) <= noise).item<bool>();
     const NDArray weights = where(unresolved, any(unresolved & (slopes != 0)) ? -slopes : ones_like(slopes), 0);
     valley = scales * matmul(directions, weights / norm2(weights));
     inverse_across_ = matmul(directions * where(unresolved, 0, 1 / abs(curvatures)), transpose(directions));

@@ -29,6 +29,8 @@ struct LBFGSResult {
     /// No step lowers the loss, yet it is not at a smooth minimum: there is a kink or a plateau, or the gradient is
     /// wrong.
     no_descent,
+    /// No step lowers the loss, but its dtype is too narrow to tell whether this is a minimum.
+    round_off,
   };
 
   bool converged() const noexcept { return stop == Stop::small_gradient || stop == Stop::small_change; }
@@ -45,6 +47,7 @@ inline std::string to_string(const LBFGSResult& result) {
   const char* const cause = result.stop == Stop::small_gradient   ? "the gradient is small"
                             : result.stop == Stop::small_change   ? "the loss has stopped changing"
                             : result.stop == Stop::max_iterations ? "it reached max_iterations"
+                            : result.stop == Stop::round_off      ? "round-off hides whether this is a minimum"
                                                                   : "no step lowers the loss";
   return fmt::format("{}: {} (loss {:.6g}, iterations {}, evaluations {})",
                      result.converged() ? "converged" : "not converged", cause, result.loss, result.iterations,

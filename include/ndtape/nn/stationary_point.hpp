@@ -51,7 +51,7 @@ class Examination {
     } else if (model_.gain <= noise_) {
       if (Decision found = near_stationary_point(); found.next || found.stop) return found;
     }
-    return {none, Stop::no_descent};
+    return {none, failure_};
   }
 
  private:
@@ -97,20 +97,32 @@ class Examination {
            !curvature_holds_at(objective_.at(point_.x + model_.step));
   }
 
+  /// The floor of the valley, this share of the parameters' length away.
+  Point along_valley(double share) {
+    Point next = objective_.at(point_.x + model_.valley * (share * length_of(point_.x)));
+    for (int correction = 0; correction < 8 && std::isfinite(next.loss); ++correction) {
+      const Point lower = objective_.at(next.x + model_.step_to_floor(next.gradient));
+      if (!(lower.loss < next.loss)) break;
+      next = lower;
+    }
+    return next;
+  }
+
   /// Derivatives cannot tell a level valley from one that falls too gently for them, so this looks some way along it.
   std::optional<Point> follow_valley() {
     if (!model_.valley.defined()) return none;
-    const double length = length_of(point_.x);
     for (const double share : {0.7, -0.7, 0.1, -0.1, 0.01, -0.01, 0.001, -0.001}) {
-      Point next = objective_.at(point_.x + model_.valley * (share * length));
-      for (int correction = 0; correction < 8 && std::isfinite(next.loss); ++correction) {
-        const Point lower = objective_.at(next.x + model_.step_to_floor(next.gradient));
-        if (!(lower.loss < next.loss)) break;
-        next = lower;
-      }
-      if (next.loss < bound()) return next;
+      if (Point next = along_valley(share); next.loss < bound()) return next;
     }
     return none;
+  }
+
+  /// Where a curvature is all round-off, a loss that rises along the valley may only show that the valley bends. A
+  /// minimum is then certain only if the valley is level, as with a redundant parameter, or no loss is left.
+  bool round_off_hides_minimum() {
+    if (!model_.is_singular || std::abs(point_.loss) <= rounding_) return false;
+    const auto is_level = [&](double share) { return along_valley(share).loss <= 2 * point_.loss - bound(); };
+    return !is_level(0.1) && !is_level(-0.1);
   }
 
   /// The model promises no gain, which it also does on a saddle and on a plateau.
@@ -131,6 +143,10 @@ class Examination {
       if (auto lower = probe_both_ways(where(model_.flat, objective_.sizes(), 0))) return {std::move(lower), none};
     }
     if (auto lower = follow_valley()) return {std::move(lower), none};
+    if (round_off_hides_minimum()) {
+      failure_ = Stop::round_off;
+      return {};
+    }
     const Stop stop = model_.gain <= small_gradient_ ? Stop::small_gradient : Stop::small_change;
     if (model_.gain == 0) return {none, stop};
     // On the way to a limit at infinity, the curvature changes over each of Newton's steps.
@@ -147,6 +163,8 @@ class Examination {
   QuadraticModel model_;
   /// Amounts of loss.
   double rounding_, small_gradient_, tolerance_, noise_;
+  /// The reason to give if no step helps.
+  Stop failure_ = Stop::no_descent;
 };
 
 }  // namespace ndtape::detail::minimizing
