@@ -57,7 +57,7 @@ target_precompile_headers(ndtape PRIVATE <algorithm> <cmath> <functional> <map> 
                           include/ndtape/dispatch/dispatch.hpp)
 set_target_properties(ndtape PROPERTIES
   POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-set_source_files_properties(src/runtime/runtime_info.cpp PROPERTIES
+set_source_files_properties(src/backends/runtime_info.cpp PROPERTIES
   COMPILE_DEFINITIONS NDTAPE_VERSION="${PROJECT_VERSION}")
 ndtape_enable_warnings(ndtape)
 

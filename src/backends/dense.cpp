@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "backends/copy.hpp"
 #include "backends/cpu/loops/elementwise.hpp"
 #include "ndtape/dispatch/op_def.hpp"
+#include "runtime/copy.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ndtape::detail {

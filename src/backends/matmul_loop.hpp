@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/strided_loop.hpp"
+#include "runtime/strided_loop.hpp"
 
 namespace ndtape::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/strided_loop.hpp"
 #include "ndtape/core/axes.hpp"
+#include "runtime/strided_loop.hpp"
 
 namespace ndtape::detail {
 

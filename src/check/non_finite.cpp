@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "backends/strided_loop.hpp"
 #include "runtime/arena.hpp"
+#include "runtime/strided_loop.hpp"
 #include "runtime/visit_dtype.hpp"
 
 namespace ndtape::detail {

@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "autodiff/arguments.hpp"
-#include "backends/copy.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/arithmetic.hpp"
+#include "runtime/copy.hpp"
 #include "runtime/visit_dtype.hpp"
 
 namespace ndtape::detail {

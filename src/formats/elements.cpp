@@ -6,8 +6,8 @@
 #include <ostream>
 #include <vector>
 
-#include "backends/copy.hpp"
 #include "formats/files.hpp"
+#include "runtime/copy.hpp"
 
 namespace ndtape::detail {
 namespace {

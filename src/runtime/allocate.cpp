@@ -5,9 +5,9 @@
 #include <cstring>
 #include <memory>
 
-#include "backends/copy.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "runtime/arena.hpp"
+#include "runtime/copy.hpp"
 #include "runtime/guarded_memory.hpp"
 #include "runtime/visit_dtype.hpp"
 

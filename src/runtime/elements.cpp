@@ -1,12 +1,12 @@
 // The program's own access to an array's elements.
 
-#include "backends/copy.hpp"
-#include "backends/strided_loop.hpp"
 #include "ndtape/core/ndarray.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/dispatch/substitution.hpp"
 #include "ndtape/dispatch/symbol.hpp"
 #include "runtime/arena.hpp"
+#include "runtime/copy.hpp"
+#include "runtime/strided_loop.hpp"
 #include "runtime/visit_dtype.hpp"
 
 namespace ndtape {

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "backends/copy.hpp"
 #include "ndtape/dispatch/kernel.hpp"
 #include "ndtape/dispatch/op_def.hpp"
+#include "runtime/copy.hpp"
 
 namespace ndtape::detail {
 namespace {

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <type_traits>
 
-#include "backends/runs.hpp"
 #include "runtime/registry.hpp"
+#include "runtime/runs.hpp"
 #include "runtime/visit_dtype.hpp"
 
 namespace ndtape::detail::reference {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backends/copy.hpp"
 #include "backends/reference/kernels.hpp"
 #include "backends/reference/repeats.hpp"
 #include "ndtape/ops/gather.hpp"
 #include "ndtape/ops/joining.hpp"
 #include "ops/put_extreme.hpp"
+#include "runtime/copy.hpp"
 
 namespace ndtape::detail::reference {
 namespace {

@@ -6,11 +6,11 @@
 #include <limits>
 #include <utility>
 
-#include "backends/copy.hpp"
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/loops/tiles.hpp"
 #include "backends/cpu/scratch.hpp"
 #include "ndtape/ops/piecewise.hpp"
+#include "runtime/copy.hpp"
 #include "runtime/parallel.hpp"
 
 namespace ndtape::detail::cpu {

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdint>
 
-#include "backends/strided_loop.hpp"
+#include "runtime/strided_loop.hpp"
 
 namespace ndtape::detail::cpu {
 

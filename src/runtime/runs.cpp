@@ -1,4 +1,4 @@
-#include "backends/runs.hpp"
+#include "runtime/runs.hpp"
 
 #include "ndtape/dispatch/op_def.hpp"
 #include "runtime/parallel.hpp"

@@ -1,9 +1,9 @@
-#include "backends/copy.hpp"
+#include "runtime/copy.hpp"
 
 #include <algorithm>
 #include <cstring>
 
-#include "backends/runs.hpp"
+#include "runtime/runs.hpp"
 #include "runtime/visit_dtype.hpp"
 
 namespace ndtape::detail {

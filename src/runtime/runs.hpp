@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <utility>
 
-#include "backends/strided_loop.hpp"
 #include "ndtape/core/function_ref.hpp"
 #include "ndtape/dispatch/kernel.hpp"
+#include "runtime/strided_loop.hpp"
 
 namespace ndtape::detail {
 
