@@ -1,4 +1,4 @@
-#include "backends/backends.hpp"
+#include "kernels/backends.hpp"
 
 #include <algorithm>
 #include <array>

@@ -3,8 +3,8 @@
 #include <limits>
 #include <set>
 
-#include "backends/backends.hpp"
 #include "backends/cpu/loops/simd_runs.hpp"
+#include "kernels/backends.hpp"
 #include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/ops.hpp"
 #include "support/arrays.hpp"

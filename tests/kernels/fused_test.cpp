@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "backends/backends.hpp"
+#include "kernels/backends.hpp"
 #include "ndtape/ndtape.hpp"
 #include "support/simd_targets.hpp"
 

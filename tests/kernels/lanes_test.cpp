@@ -10,7 +10,7 @@
 #include "support/simd_targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/lanes_test.cpp"
+#define HWY_TARGET_INCLUDE "kernels/lanes_test.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/lanes-inl.hpp"

@@ -18,7 +18,7 @@ enum class Function { exp, expm1, log, log1p, tanh, sigmoid, erf, sin, cos, maxi
 #endif
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/math_test.cpp"
+#define HWY_TARGET_INCLUDE "kernels/math_test.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/math-inl.hpp"

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "backends/backends.hpp"
+#include "kernels/backends.hpp"
 #include "ndtape/ops/products.hpp"
 #include "support/simd_targets.hpp"
 

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/backends.hpp"
+#include "kernels/backends.hpp"
 #include "ndtape/ops/ops.hpp"
 #include "support/arrays.hpp"
 #include "support/fenced_buffer.hpp"
