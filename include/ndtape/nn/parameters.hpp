@@ -8,8 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include <fmt/format.h>
-
 #include "ndtape/autodiff/tape.hpp"
 #include "ndtape/core/named_arrays.hpp"
 
@@ -96,7 +94,10 @@ inline void restore(const NamedArrays& arrays, const NamedArrays& values, const 
     faults.resize(most_shown);
     faults.push_back(fmt::format("and {} more", count - most_shown));
   }
-  if (!faults.empty()) refuse("{}", fmt::format("{}", fmt::join(faults, "; ")));
+  // fmt::join would need <fmt/format.h>, which is slow to compile.
+  std::string list;
+  for (const std::string& fault : faults) list += (list.empty() ? "" : "; ") + fault;
+  if (!list.empty()) refuse("{}", list);
   without_recording([&] {
     std::vector<std::pair<NDArray, NDArray>> writes;
     for (const auto& [name, value] : values) {
