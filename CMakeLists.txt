@@ -39,8 +39,8 @@ target_link_libraries(ndtape
 # No kernel reads errno, and setting it keeps sqrt out of registers.
 target_compile_options(ndtape PRIVATE -fno-math-errno -fno-semantic-interposition)
 # These only put calls of ops together. Optimising them fully would double their compile time for no gain.
-file(GLOB_RECURSE glue_sources src/exchange/onnx/*.cpp src/exchange/tensorflow/*.cpp src/exchange/*.cpp src/ops/*.cpp)
-list(FILTER glue_sources EXCLUDE REGEX "/src/ops/(table_[a-z]*|members|views|indexing|creation|clip)\\.cpp$")
+file(GLOB_RECURSE glue_sources src/exchange/*.cpp src/backends/table_*.cpp)
+list(FILTER glue_sources EXCLUDE REGEX "/table_(elementwise|arrays)\\.cpp$")
 set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
 # Highway has to be the first to include the intrinsics.
 file(GLOB_RECURSE simd_sources src/backends/cpu/*.cpp)

@@ -8,8 +8,12 @@
 
 #include "autodiff/recording.hpp"
 #include "ndtape/autodiff/tape.hpp"
+#include "ndtape/dispatch/make_op.hpp"
 #include "ndtape/dispatch/substitution.hpp"
-#include "ops/composing.hpp"
+#include "ndtape/dispatch/tape_hooks.hpp"
+#include "ndtape/ops/applying.hpp"
+#include "ndtape/ops/ops.hpp"
+#include "ndtape/ops/require.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/storage_ids.hpp"
 

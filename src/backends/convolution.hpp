@@ -4,7 +4,6 @@
 
 #include "backends/dense.hpp"
 #include "backends/windows.hpp"
-#include "runtime/registry.hpp"
 
 namespace ndtape::detail {
 
@@ -34,12 +33,5 @@ struct ConvolutionSizes {
   /// The products in each output.
   std::int64_t terms;
 };
-
-namespace reference {
-void add_convolution(const OpTable& table);
-}
-namespace cpu {
-void add_convolution(const OpTable& table);
-}
 
 }  // namespace ndtape::detail

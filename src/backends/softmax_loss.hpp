@@ -4,8 +4,7 @@
 
 #include <cstdint>
 
-#include "ops/loss_definitions.hpp"
-#include "runtime/registry.hpp"
+#include "ndtape/ops/softmax_loss.hpp"
 #include "runtime/visit_dtype.hpp"
 
 namespace ndtape::detail {
@@ -59,12 +58,5 @@ template <class T> class SoftmaxRows {
   std::int64_t upstream_stride_ = 0;
   T divisor_ = 1;
 };
-
-namespace reference {
-void add_softmax_loss(const OpTable& table);
-}
-namespace cpu {
-void add_softmax_loss(const OpTable& table);
-}
 
 }  // namespace ndtape::detail

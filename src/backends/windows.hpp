@@ -8,30 +8,9 @@
 
 #include "ndtape/core/pool.hpp"
 #include "ndtape/dispatch/params.hpp"
+#include "ndtape/ops/windows.hpp"
 
 namespace ndtape::detail {
-
-/// Along each axis, tap k of window i is cell i · stride + k · dilation - before. Taps outside the plane are left out.
-struct WindowParams {
-  Ints stride, dilation, before;
-  /// The spatial sizes of the op's output.
-  Ints size;
-
-  void fields(Fields& field) {
-    field.required("stride", stride);
-    field.required("dilation", dilation);
-    field.required("before", before);
-    field.required("size", size);
-  }
-};
-
-struct ConvolveParams : WindowParams {
-  std::int64_t groups = 1;
-  void fields(Fields& field) {
-    WindowParams::fields(field);
-    field("groups", groups);
-  }
-};
 
 /// Consecutive windows in which one tap lies within the plane. Its cells are `Windows::step()` apart.
 struct Segment {

@@ -16,25 +16,11 @@ struct Registry {
   Registry() {
     add_elementwise_ops(table);
     add_array_ops(table);
-    add_composing_ops(table);
-    add_convolution_ops(table);
-    add_pooling_ops(table);
-    add_resizing_ops(table);
     add_rearranging_ops(table);
-    add_scatter_ops(table);
-    add_sorting_ops(table);
-    add_accumulation_ops(table);
-    add_special_ops(table);
-    add_network_activation_ops(table);
-    add_normalization_ops(table);
-    add_attention_ops(table);
-    add_loss_ops(table);
-    add_sequence_ops(table);
-    add_contraction_ops(table);
     add_linalg_ops(table);
-    add_fourier_ops(table);
+    add_network_ops(table);
+    add_training_ops(table);
     add_optimizer_ops(table);
-    add_list_ops(table);
     add_onnx_ops(table);
     add_tensorflow_ops(table);
     add_reference_kernels(table);

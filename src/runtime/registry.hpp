@@ -31,31 +31,16 @@ const Op* registered_op(std::string_view name);
 // Called by name when the registry is first used, because static linking drops static initialisers.
 void add_elementwise_ops(OpTable& table);
 void add_array_ops(OpTable& table);
+void add_rearranging_ops(OpTable& table);
+void add_linalg_ops(OpTable& table);
+void add_network_ops(OpTable& table);
+void add_training_ops(OpTable& table);
 void add_reference_kernels(const OpTable& table);
 void add_cpu_kernels(const OpTable& table);
 
 // These add their ops together with their kernels.
-void add_composing_ops(OpTable& table);
-void add_convolution_ops(OpTable& table);
-void add_pooling_ops(OpTable& table);
-void add_resizing_ops(OpTable& table);
-void add_rearranging_ops(OpTable& table);
-void add_scatter_ops(OpTable& table);
-void add_sorting_ops(OpTable& table);
-void add_accumulation_ops(OpTable& table);
-void add_special_ops(OpTable& table);
-void add_network_activation_ops(OpTable& table);
-void add_normalization_ops(OpTable& table);
-void add_attention_ops(OpTable& table);
-void add_loss_ops(OpTable& table);
-void add_sequence_ops(OpTable& table);
-void add_contraction_ops(OpTable& table);
-void add_linalg_ops(OpTable& table);
-void add_fourier_ops(OpTable& table);
 void add_optimizer_ops(OpTable& table);
-void add_list_ops(OpTable& table);
 void add_onnx_ops(OpTable& table);
 void add_tensorflow_ops(OpTable& table);
-void add_decomposition_ops(OpTable& table);
 
 }  // namespace ndtape::detail

@@ -5,6 +5,7 @@
 
 #include "ndtape/autodiff/callable.hpp"
 #include "ndtape/core/from_values.hpp"
+#include "ndtape/ops/creation.hpp"
 
 namespace ndtape {
 

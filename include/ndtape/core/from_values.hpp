@@ -57,9 +57,6 @@ NDArray borrow_with(T* data, const Shape& shape, const Strides* strides, Deleter
 
 }  // namespace detail
 
-/// An array of rank 0, by default in the value's own type.
-NDArray scalar(const Scalar& value, std::optional<DType> dtype = std::nullopt);
-
 // Clang 16 deduces nothing from braces through an alias of std::initializer_list, so each is spelled out.
 
 /// An array from a literal of up to five levels, such as `{{1.0, 2.0}, {3.0, 4.0}}`, by default in the values' type.

@@ -12,10 +12,12 @@
 #include "ndtape/nn/weights.hpp"
 #include "ndtape/ops/attention.hpp"
 #include "ndtape/ops/convolution.hpp"
+#include "ndtape/ops/dropout.hpp"
+#include "ndtape/ops/embedding.hpp"
 #include "ndtape/ops/network_activations.hpp"
 #include "ndtape/ops/normalization.hpp"
 #include "ndtape/ops/pooling.hpp"
-#include "ops/windows.hpp"
+#include "ndtape/ops/windows.hpp"
 
 namespace ndtape::detail {
 

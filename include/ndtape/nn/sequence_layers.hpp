@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ndtape/nn/layers.hpp"
+#include "ndtape/ops/dropout.hpp"
 #include "ndtape/ops/network_activations.hpp"
 #include "ndtape/ops/ops.hpp"
 #include "ndtape/ops/sequences.hpp"

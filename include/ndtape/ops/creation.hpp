@@ -1,10 +1,14 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
+#include "ndtape/core/from_values.hpp"
 #include "ndtape/core/index.hpp"
 #include "ndtape/dispatch/dispatch.hpp"
+#include "ndtape/ops/views.hpp"
+#include "ndtape/ops/whole_numbers.hpp"
 
 namespace ndtape {
 
@@ -31,7 +35,12 @@ inline const Shape& checked_shape(const Shape& shape) {
 }
 
 /// Refuses a complex value for an array that is not, and an integer that an array of integers cannot hold.
-void require_storable(const Scalar& value, DType dtype);
+inline void require_storable(const Scalar& value, DType dtype) {
+  if (is_complex(value.dtype()) ? !is_complex(dtype)
+                                : is_integer(value.dtype()) && is_integer(dtype) && !fits(value, dtype)) {
+    refuse("an array of {} cannot hold the value {}", dtype, value);
+  }
+}
 
 struct Creation : Definition {
   static constexpr Arity arity{0};
@@ -96,7 +105,30 @@ struct Arange : Creation {
     const DType given = promote_types(promote_types(p.start.dtype(), p.stop.dtype()), p.step.dtype());
     return p.dtype.value_or(p.whole() && !is_integer(given) ? DType::int64 : given);
   }
-  static Shape shape(Inputs, const Params& p);
+  static Shape shape(Inputs, const Params& p) {
+    for (const Scalar& value : {p.start, p.stop, p.step}) require_storable(value, DType::float64);
+    if (p.step.to<double>() == 0) refuse("the step is 0");
+    const auto steps = [&]<class T>(T) -> long double {
+      const T start = p.start.to<T>(), stop = p.stop.to<T>(), step = p.step.to<T>();
+      return std::ceil(std::isinf(stop - start) ? stop / step - start / step : (stop - start) / step);
+    };
+    const auto whole_steps = [&] {
+      const Int128 distance = whole_value(p.stop) - whole_value(p.start), step = whole_value(p.step);
+      const Int128 rounded_up = (distance + step + (step > 0 ? -1 : 1)) / step;
+      return static_cast<long double>(rounded_up);
+    };
+    // Floats divide as floats: as doubles, 0.3f / 0.1f is above 3 and the range would hold its own end.
+    const bool narrow = promote_types(promote_types(p.start.dtype(), p.stop.dtype()), p.step.dtype()) == DType::float32;
+    const long double count = p.whole() ? whole_steps() : narrow ? steps(0.0F) : steps(0.0);
+    if (!(count < 0x1p62L)) refuse("from {} to {} in steps of {} has no usable length", p.start, p.stop, p.step);
+    if (count <= 0) return {0};
+    if (const DType dtype = compute_type({}, p); p.whole() && is_integer(dtype)) {
+      const Int128 last = whole_value(p.start) + (static_cast<Int128>(count) - 1) * whole_value(p.step);
+      require_storable(p.start, dtype);
+      require_storable(last < 0 ? Scalar(static_cast<std::int64_t>(last)) : static_cast<std::uint64_t>(last), dtype);
+    }
+    return {static_cast<std::int64_t>(count)};
+  }
 };
 
 struct Linspace : Creation {
@@ -144,19 +176,50 @@ struct Eye : Creation {
 
 using CreationOps = OpList<Full, FullLike, Arange, Linspace, Eye>;
 
+/// `make(shape)` gives a C-contiguous array.
+template <class Make> NDArray in_order(std::string_view caller, const Shape& shape, Order order, const Make& make) {
+  return on_behalf_of(caller, [&] {
+    if (order == Order::c) return make(shape);
+    Shape reversed;
+    for (int axis = checked_shape(shape).rank() - 1; axis >= 0; --axis) reversed.push_back(shape[axis]);
+    return transpose(make(reversed));
+  });
+}
+
+inline NDArray filled_array(std::string_view caller, const Shape& shape, const Scalar& value,
+                            std::optional<DType> dtype, Order order) {
+  return in_order(caller, shape, order, [&](const Shape& sizes) { return apply_with<Full>({sizes, value, dtype}); });
+}
+
 }  // namespace detail::ops
 
+/// An array of rank 0, by default in the value's own type.
+inline NDArray scalar(const Scalar& value, std::optional<DType> dtype = std::nullopt) {
+  if (dtype) detail::on_behalf_of("scalar", [&] { detail::ops::require_storable(value, *dtype); });
+  return detail::from_scalar(value, dtype.value_or(value.dtype()));
+}
+
 /// An array whose elements are not initialised.
-NDArray empty(const Shape& shape, DType dtype = DType::float32, Order order = Order::c);
+inline NDArray empty(const Shape& shape, DType dtype = DType::float32, Order order = Order::c) {
+  return detail::ops::in_order("empty", shape, order,
+                               [&](const Shape& sizes) { return detail::allocate(sizes, dtype); });
+}
 
 /// An array of one value, by default in that value's own type.
-NDArray full(const Shape& shape, const Scalar& value, std::optional<DType> dtype = none, Order order = Order::c);
+inline NDArray full(const Shape& shape, const Scalar& value, std::optional<DType> dtype = none,
+                    Order order = Order::c) {
+  return detail::ops::filled_array("full", shape, value, dtype, order);
+}
 
 /// An array of zeros.
-NDArray zeros(const Shape& shape, DType dtype = DType::float32, Order order = Order::c);
+inline NDArray zeros(const Shape& shape, DType dtype = DType::float32, Order order = Order::c) {
+  return detail::ops::filled_array("zeros", shape, 0, dtype, order);
+}
 
 /// An array of ones.
-NDArray ones(const Shape& shape, DType dtype = DType::float32, Order order = Order::c);
+inline NDArray ones(const Shape& shape, DType dtype = DType::float32, Order order = Order::c) {
+  return detail::ops::filled_array("ones", shape, 1, dtype, order);
+}
 
 /// A C-contiguous array of `x`'s shape, and by default its dtype, whose elements are not initialised.
 inline NDArray empty_like(const NDArray& x, std::optional<DType> dtype = none) {

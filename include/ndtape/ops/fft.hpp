@@ -2,13 +2,17 @@
 
 // Discrete Fourier transforms as NumPy defines them, in n log n time at every length.
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
-#include "ndtape/core/axes.hpp"
-#include "ndtape/core/ndarray.hpp"
+#include "ndtape/ops/padding.hpp"
 
-namespace ndtape::fft {
+namespace ndtape {
+
+namespace fft {
 
 /// Which direction divides by n. With `ortho` both divide by its square root.
 enum class Norm : std::uint8_t { backward, ortho, forward };
@@ -27,17 +31,156 @@ struct NdOptions {
   Norm norm = Norm::backward;
 };
 
-NDArray fft(const NDArray& x, const Options& options = {});
-NDArray ifft(const NDArray& x, const Options& options = {});
+}  // namespace fft
+
+namespace detail {
+
+/// Of the op that transforms along the last axis.
+struct DftParams {
+  bool inverse = false;
+  /// Applied before the result is rounded to its dtype, in which the unscaled one might not fit.
+  double scale = 1;
+  void fields(Fields& field) {
+    field("inverse", inverse);
+    field("scale", scale);
+  }
+};
+
+inline constexpr std::int64_t longest_transform = std::int64_t{1} << 28;
+
+}  // namespace detail
+
+namespace detail::ops {
+
+inline DType complex_type(DType dtype) {
+  return promote_types(is_inexact(dtype) ? dtype : DType::float64, DType::complex64);
+}
+
+struct Dft : Definition {
+  static constexpr std::string_view name = "dft";
+  static constexpr Kinds accepts = complexes;
+  using Params = DftParams;
+  static Shape shape(Inputs in, const Params&) {
+    if (in[0].shape()[-1] > longest_transform) refuse("the length {} is above the limit of 2^28", in[0].shape()[-1]);
+    return in[0].shape();
+  }
+  static NDArray gradient(const NDArray& g, const Params& p) { return apply_with<Dft>({!p.inverse, p.scale}, g); }
+};
+
+struct FourierParams : fft::NdOptions {
+  void fields(Fields& field) {
+    static constexpr std::string_view norms[] = {"backward", "ortho", "forward"};
+    field("sizes", sizes);
+    field("axes", axes);
+    field.choice("norm", norm, norms);
+  }
+};
+
+/// `x` cut or padded along its last axis.
+inline NDArray with_length(const NDArray& x, std::int64_t length) {
+  const std::int64_t missing = length - x.shape()[-1];
+  const Ints none_added = Ints::filled(x.rank(), 0);
+  return missing > 0 ? pad(x, none_added, with_size(none_added, -1, missing)) : narrow(x, -1, 0, length);
+}
+
+template <bool Inverse, bool Real> struct Fourier : Definition {
+  static constexpr std::string_view name = Real ? (Inverse ? "irfftn" : "rfftn") : (Inverse ? "ifftn" : "fftn");
+  static constexpr Kinds accepts = Real && !Inverse ? floats : complexes;
+  using Params = FourierParams;
+  static DType compute_type(DType dtype, const Params&) {
+    return Real && !Inverse && !is_complex(dtype) ? real_dtype(complex_type(dtype)) : complex_type(dtype);
+  }
+  static DType result_type(DType dtype) { return Real && Inverse ? real_dtype(dtype) : complex_type(dtype); }
+
+  /// The axes, and the signal's length along each.
+  static std::pair<Ints, Ints> signal(const Shape& x, const Params& p) {
+    [[maybe_unused]] const AxisSet each_once(p.axes, x.rank());
+    Ints axes = p.axes.list(), lengths = p.sizes;
+    for (int axis = 0; p.axes.is_all() && axis < x.rank(); ++axis) axes.push_back(axis);
+    if (axes.empty()) refuse("there is no axis to transform in {}", x);
+    for (const std::int64_t axis : p.sizes.empty() ? axes : Ints()) lengths.push_back(x[static_cast<int>(axis)]);
+    if (Real && Inverse && p.sizes.empty() && lengths[-1] > 0)
+      lengths[-1] = 2 * (std::min(lengths[-1], longest_transform) - 1);
+    if (lengths.rank() != axes.rank()) refuse("the sizes {} do not fit the axes {}", p.sizes, axes);
+    if (!is_concrete(p.sizes) ||
+        std::ranges::any_of(lengths, [](std::int64_t n) { return n == 0 || n > longest_transform; }))
+      refuse("the signal's lengths are {}, and must be from 1 to 2^28", lengths);
+    return {axes, lengths};
+  }
+  static Shape shape(Inputs in, const Params& p) {
+    Shape shape = in[0].shape();
+    auto [axes, lengths] = signal(shape, p);
+    if (Real && !Inverse && lengths[-1] > 0) lengths[-1] = lengths[-1] / 2 + 1;
+    for (int i = 0; i < axes.rank(); ++i) shape[static_cast<int>(axes[i])] = lengths[i];
+    return shape;
+  }
+  static NDArray along_last_axis(const NDArray& x, std::int64_t n, bool halved, fft::Norm norm) {
+    const double share = 1 / static_cast<double>(n);
+    const double scale = norm == fft::Norm::ortho                   ? std::sqrt(share)
+                         : (norm == fft::Norm::backward) == Inverse ? share
+                                                                    : 1;
+    const auto transformed = [&](const NDArray& z) {
+      return apply_with<Dft>({Inverse, scale}, in_dtype(z, complex_type(z.dtype())));
+    };
+    if (!halved) return transformed(with_length(x, n));
+    if (!Inverse) return narrow(transformed(with_length(x, n)), -1, 0, n / 2 + 1);
+    const NDArray half = with_length(x, n / 2 + 1);
+    return real(transformed(concat({half, conj(flip(narrow(half, -1, 1, (n - 1) / 2), -1))}, -1)));
+  }
+  static NDArray compose(Inputs in, const Params& p) {
+    const auto [axes, lengths] = signal(in[0].shape(), p);
+    NDArray y = in[0];
+    for (int turn = 0, last = axes.rank() - 1; turn <= last; ++turn) {
+      const int i = Inverse ? turn : last - turn, axis = static_cast<int>(axes[i]);
+      y = moveaxis(along_last_axis(moveaxis(y, axis, -1), lengths[i], Real && i == last, p.norm), -1, axis);
+    }
+    return y.contiguous();
+  }
+};
+
+using FourierOps = OpList<Dft, Fourier<false, false>, Fourier<true, false>, Fourier<false, true>, Fourier<true, true>>;
+
+template <bool Inverse, bool Real>
+NDArray fourier_along_axis(std::string_view caller, const NDArray& x, const fft::Options& o) {
+  return on_behalf_of(caller, [&] {
+    return apply_with<Fourier<Inverse, Real>>({{o.size ? Ints{*o.size} : Ints(), o.axis, o.norm}}, x);
+  });
+}
+
+}  // namespace detail::ops
+
+namespace fft {
+
+inline NDArray fft(const NDArray& x, const Options& options = {}) {
+  return detail::ops::fourier_along_axis<false, false>("fft", x, options);
+}
+inline NDArray ifft(const NDArray& x, const Options& options = {}) {
+  return detail::ops::fourier_along_axis<true, false>("ifft", x, options);
+}
+
 /// The n / 2 + 1 frequencies of a real signal that are not negative.
-NDArray rfft(const NDArray& x, const Options& options = {});
+inline NDArray rfft(const NDArray& x, const Options& options = {}) {
+  return detail::ops::fourier_along_axis<false, true>("rfft", x, options);
+}
+
 /// The real signal from m such frequencies. Its length is 2 (m - 1) unless `size` is set.
-NDArray irfft(const NDArray& x, const Options& options = {});
+inline NDArray irfft(const NDArray& x, const Options& options = {}) {
+  return detail::ops::fourier_along_axis<true, true>("irfft", x, options);
+}
 
 /// The same over several axes. The real forms halve the last of them.
-NDArray fftn(const NDArray& x, const NdOptions& options = {});
-NDArray ifftn(const NDArray& x, const NdOptions& options = {});
-NDArray rfftn(const NDArray& x, const NdOptions& options = {});
-NDArray irfftn(const NDArray& x, const NdOptions& options = {});
+inline NDArray fftn(const NDArray& x, const NdOptions& options = {}) {
+  return detail::apply_with<detail::ops::Fourier<false, false>>({options}, x);
+}
+inline NDArray ifftn(const NDArray& x, const NdOptions& options = {}) {
+  return detail::apply_with<detail::ops::Fourier<true, false>>({options}, x);
+}
+inline NDArray rfftn(const NDArray& x, const NdOptions& options = {}) {
+  return detail::apply_with<detail::ops::Fourier<false, true>>({options}, x);
+}
+inline NDArray irfftn(const NDArray& x, const NdOptions& options = {}) {
+  return detail::apply_with<detail::ops::Fourier<true, true>>({options}, x);
+}
 
-}  // namespace ndtape::fft
+}  // namespace fft
+}  // namespace ndtape

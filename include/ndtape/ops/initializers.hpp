@@ -5,6 +5,9 @@
 #include <cmath>
 #include <string_view>
 
+#include "ndtape/ops/decompositions.hpp"
+#include "ndtape/ops/extrema.hpp"
+#include "ndtape/ops/piecewise.hpp"
 #include "ndtape/ops/random.hpp"
 
 namespace ndtape {
@@ -18,8 +21,21 @@ inline double fan(std::string_view caller, const Shape& shape, int axis) {
   return count < 1 ? 1 : count;
 }
 
-NDArray truncated_normal(const Shape& shape, DType dtype, double stddev);
-NDArray orthogonal(const Shape& shape, DType dtype, double gain);
+inline NDArray truncated_normal(const Shape& shape, DType dtype, double stddev) {
+  return on_behalf_of("truncated_normal", [&] {
+    if (!(stddev >= 0)) refuse("stddev is {}, and must be 0 or more", stddev);
+    const NDArray x = random::normal(shape, dtype);
+    for (NDArray outside = abs(x) > 2; any(outside); outside = abs(x) > 2)
+      x(outside) = random::normal({sum(outside).item<std::int64_t>()}, dtype);
+    return x * stddev;
+  });
+}
+inline NDArray orthogonal(const Shape& shape, DType dtype, double gain) {
+  fan("orthogonal", shape, 1);
+  const std::int64_t rows = shape[0], columns = element_count(sub_shape(shape, 1, shape.rank()));
+  const NDArray x = random::normal({rows, columns}, dtype);
+  return reshape((rows < columns ? transpose(linalg::qr(transpose(x)).q) : linalg::qr(x).q) * gain, shape);
+}
 
 }  // namespace detail
 

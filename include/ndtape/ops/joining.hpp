@@ -101,7 +101,37 @@ struct Split : Definition {
       field("axis", axis);
     }
   };
-  static std::vector<Shape> shapes(Inputs in, const Params& p);
+  static std::vector<Shape> shapes(Inputs in, const Params& p) {
+    // Each part costs a handle, however small it is.
+    constexpr std::int64_t most_parts = 1 << 17;
+    const bool ranked = in[0].rank() >= 0;
+    const int axis = ranked ? normalize_axis(p.axis, in[0].rank()) : p.axis;
+    const std::int64_t size = ranked ? in[0].shape()[axis] : unknown_size;
+    const auto part = [&](std::int64_t length) {
+      Shape shape = in[0].shape();
+      if (size != unknown_size) shape[axis] = length;
+      return shape;
+    };
+    if (const auto count = p.sections.count) {
+      if (!p.sections.positions.empty()) refuse("give a count or positions, not both");
+      if (*count < 1 || (size > 0 && size % *count != 0)) {
+        refuse("axis {} of {} does not divide into {} equal parts", axis, in[0].shape(), *count);
+      }
+      if (*count > most_parts)
+        refuse("{} parts are more than the limit of {}; index the array instead", *count, most_parts);
+      return std::vector<Shape>(static_cast<std::size_t>(*count), part(size / *count));
+    }
+    std::vector<Shape> parts;
+    std::int64_t begin = 0;
+    for (const std::int64_t position : p.sections.positions) {
+      const std::int64_t end = size == unknown_size ? 0 : clamp_range(nullptr, &position, 1, size).count;
+      if (end < begin) refuse("the positions {} are not in order", p.sections.positions);
+      parts.push_back(part(end - begin));
+      begin = end;
+    }
+    parts.push_back(part(size - begin));
+    return parts;
+  }
   static std::vector<NDArray> compose(Inputs in, const Params& p) {
     std::vector<NDArray> parts;
     std::int64_t begin = 0;

@@ -8,7 +8,11 @@
 #include <vector>
 
 #include "ndtape/dispatch/interceptor.hpp"
-#include "ops/composing.hpp"
+#include "ndtape/dispatch/tape_hooks.hpp"
+#include "ndtape/ops/activations.hpp"
+#include "ndtape/ops/applying.hpp"
+#include "ndtape/ops/logic.hpp"
+#include "ndtape/ops/shape_rules.hpp"
 
 namespace ndtape::detail {
 

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "ndtape/core/index.hpp"
 #include "ndtape/dispatch/dispatch.hpp"
+#include "ndtape/ops/views.hpp"
 
 namespace ndtape {
 
@@ -51,6 +54,23 @@ struct Slice : Definition {
   }
 };
 
+/// A run of positions along an axis.
+struct AxisSpan {
+  std::int64_t first;
+  std::int64_t count;
+};
+
+/// Python's rules for start:stop:step. A null end is open.
+inline AxisSpan clamp_range(const std::int64_t* start, const std::int64_t* stop, std::int64_t step, std::int64_t size) {
+  if (size == unknown_size) return {0, unknown_size};
+  const std::int64_t low = step > 0 ? 0 : -1, high = step > 0 ? size : size - 1;
+  const auto bound = [&](std::int64_t index) { return std::clamp(index < 0 ? index + size : index, low, high); };
+  const std::int64_t first = start != nullptr ? bound(*start) : step > 0 ? low : high;
+  const std::int64_t end = stop != nullptr ? bound(*stop) : step > 0 ? high : low;
+  if (step > 0 ? first >= end : first <= end) return {0, 0};
+  return {first, (end - first + (step > 0 ? -1 : 1)) / step + 1};
+}
+
 struct StridedSlice : Definition {
   static constexpr std::string_view name = "strided_slice";
   struct Params : StridedSliceOptions {
@@ -68,7 +88,49 @@ struct StridedSlice : Definition {
       field("shrink_axis_mask", shrink_axis_mask);
     }
   };
-  static void view(Layout& x, const Params& p);
+  static void view(Layout& x, const Params& p) {
+    const int entries = p.begin.rank(), rank = x.shape.rank();
+    if (p.end.rank() != entries || (!p.strides.empty() && p.strides.rank() != entries)) {
+      refuse("begin {}, end {} and strides {} differ in length", p.begin, p.end, p.strides);
+    }
+    if (entries > max_rank) refuse("there are {} indices, and the limit is {}", entries, max_rank);
+    const std::uint64_t used = entries <= 0 ? 0 : ~std::uint64_t{0} >> (max_rank - entries);
+    if (std::popcount(p.ellipsis_mask & used) > 1) refuse("there is more than one ellipsis");
+    const int indexed = std::popcount(~(p.ellipsis_mask | p.new_axis_mask) & used);
+    if (indexed > rank) refuse("{} indices are too many for an array of shape {}", indexed, x.shape);
+
+    Layout y{{}, {}, x.offset};
+    int axis = 0;
+    for (int entry = 0; entry < entries; ++entry) {
+      const auto in = [&](std::uint64_t mask) { return (mask >> entry & 1) != 0; };
+      if (in(p.ellipsis_mask)) {
+        for (int i = indexed; i < rank; ++i) keep_axis(y, x, axis++);
+        continue;
+      }
+      if (in(p.new_axis_mask)) {
+        y.shape.push_back(1);
+        y.strides.push_back(0);
+        continue;
+      }
+      const std::int64_t size = x.shape[axis], stride = x.strides[axis], begin = p.begin[entry], end = p.end[entry];
+      const std::int64_t step = p.strides.empty() ? 1 : p.strides[entry];
+      if (step == 0) refuse("the step along axis {} is 0", axis);
+      if (!in(p.shrink_axis_mask)) {
+        const AxisSpan span =
+            clamp_range(in(p.begin_mask) ? nullptr : &begin, in(p.end_mask) ? nullptr : &end, step, size);
+        y.offset += span.first * stride;
+        y.shape.push_back(span.count);
+        y.strides.push_back(span.count > 1 ? stride * step : stride);
+      } else if (size != unknown_size) {
+        if (begin < -size || begin >= size)
+          refuse("index {} is out of range for axis {} of size {}", begin, axis, size);
+        y.offset += (begin < 0 ? begin + size : begin) * stride;
+      }
+      ++axis;
+    }
+    while (axis < rank) keep_axis(y, x, axis++);
+    x = std::move(y);
+  }
 };
 
 /// What `x(...)` runs, under the name that its errors should carry.

@@ -32,8 +32,15 @@ struct Mean : Reduction {
   }
 };
 
+/// Stands for the op of accumulations.hpp, which builds on this file.
+struct CumProdGradientName {
+  static constexpr std::string_view name = "cumprod_gradient";
+};
+
 /// The gradient of the running product along the last axis of `x`. It never divides, so zeros are safe at every order.
-NDArray cumprod_gradient(const NDArray& g, const NDArray& x);
+inline NDArray cumprod_gradient(const NDArray& g, const NDArray& x) {
+  return apply<CumProdGradientName>(g, conjugated(x));
+}
 
 struct Prod : Reduction {
   static constexpr std::string_view name = "prod";

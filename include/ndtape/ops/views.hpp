@@ -3,6 +3,7 @@
 // Views need no gradient rules: the tape knows arrays by their storage, so a view is a region of the array it came
 // from.
 
+#include <algorithm>
 #include <utility>
 
 #include "ndtape/core/axes.hpp"
@@ -35,11 +36,54 @@ inline void keep_axis(Layout& to, const Layout& from, int axis) {
   to.strides.push_back(from.strides[axis]);
 }
 
+/// The wanted shape with its -1 filled in, where the number of elements is known.
+inline Shape resolved_shape(const Shape& from, Shape wanted) {
+  const auto mismatch = [&] { refuse("cannot reshape {} to {}", from, wanted); };
+  std::int64_t* open = nullptr;
+  Shape given;
+  for (std::int64_t& size : wanted) {
+    if (size < -1 || (size == -1 && open != nullptr))
+      refuse("the shape {} may hold one -1, and no other negative size", wanted);
+    if (size == -1) {
+      open = &size;
+    } else {
+      given.push_back(size);
+    }
+  }
+  const std::int64_t count = element_count(from), part = element_count(given);
+  if (wanted.rank() < 0 || (open != nullptr && part == 0)) mismatch();
+  if (count == unknown_size) return wanted;
+  if (open != nullptr ? count % part != 0 : count != part) mismatch();
+  if (open != nullptr) *open = count / part;
+  return wanted;
+}
+
 struct Reshape : Definition {
   static constexpr std::string_view name = "reshape";
   static constexpr bool any_rank = true;
   using Params = ShapeParams;
-  static bool view(Layout& x, const Params& p);
+  static bool view(Layout& x, const Params& p) {
+    Shape shape = resolved_shape(x.shape, p.shape);
+    Strides strides = contiguous_strides(shape);
+    if (is_concrete(x.shape) && !is_c_contiguous(x)) {
+      // From the last axes on, each new axis takes its share of a run of old axes that step evenly through memory.
+      std::int64_t stride = 0, left = 1;
+      for (int axis = shape.rank() - 1, old = x.shape.rank(); axis >= 0; --axis) {
+        while (left % shape[axis] != 0) {
+          if (x.shape[--old] == 1) continue;
+          if (left == 1) stride = x.strides[old];
+          if (x.strides[old] != stride * left) return false;
+          left *= x.shape[old];
+        }
+        strides[axis] = stride;
+        stride *= shape[axis];
+        left /= shape[axis];
+      }
+    }
+    x.shape = std::move(shape);
+    x.strides = std::move(strides);
+    return true;
+  }
 };
 
 struct Transpose : Definition {
@@ -82,6 +126,24 @@ struct SwapAxes : Definition {
     const int a = normalize_axis(p.axis1, x.shape.rank()), b = normalize_axis(p.axis2, x.shape.rank());
     std::swap(x.shape.data()[a], x.shape.data()[b]);
     std::swap(x.strides.data()[a], x.strides.data()[b]);
+  }
+};
+
+struct MoveAxis : Definition {
+  static constexpr std::string_view name = "moveaxis";
+  struct Params {
+    int from = 0, to = -1;
+    void fields(Fields& field) {
+      field("source", from);
+      field("destination", to);
+    }
+  };
+  static void view(Layout& x, const Params& p) {
+    const int from = normalize_axis(p.from, x.shape.rank()), to = normalize_axis(p.to, x.shape.rank());
+    for (std::int64_t* first : {x.shape.data(), x.strides.data()}) {
+      from < to ? std::rotate(first + from, first + from + 1, first + to + 1)
+                : std::rotate(first + to, first + from, first + from + 1);
+    }
   }
 };
 
@@ -159,10 +221,28 @@ struct Diagonal : Definition {
       field("axis2", axis2);
     }
   };
-  static void view(Layout& x, const Params& p);
+  static void view(Layout& x, const Params& p) {
+    const int rank = x.shape.rank(), rows = normalize_axis(p.axis1, rank), columns = normalize_axis(p.axis2, rank);
+    if (rows == columns) refuse("axis1 and axis2 are both axis {}", rows);
+    Layout y{{}, {}, x.offset};
+    for (int axis = 0; axis < rank; ++axis) {
+      if (axis != rows && axis != columns) keep_axis(y, x, axis);
+    }
+    std::int64_t size = unknown_size;
+    if (x.shape[rows] != unknown_size && x.shape[columns] != unknown_size) {
+      const std::int64_t offset = std::clamp(p.offset, -x.shape[rows], x.shape[columns]);
+      size = offset < 0 ? std::min(x.shape[rows] + offset, x.shape[columns])
+                        : std::min(x.shape[rows], x.shape[columns] - offset);
+      y.offset += offset < 0 ? -offset * x.strides[rows] : offset * x.strides[columns];
+    }
+    y.shape.push_back(size);
+    y.strides.push_back(x.strides[rows] + x.strides[columns]);
+    x = std::move(y);
+  }
 };
 
-using ViewOps = OpList<Reshape, Transpose, Permute, SwapAxes, ExpandDims, Squeeze, BroadcastTo, Flip, Diagonal>;
+using ViewOps =
+    OpList<Reshape, Transpose, Permute, SwapAxes, MoveAxis, ExpandDims, Squeeze, BroadcastTo, Flip, Diagonal>;
 
 }  // namespace detail::ops
 
@@ -187,6 +267,11 @@ inline NDArray permute(const NDArray& x, const Ints& axes) {
 /// A view with two axes exchanged.
 inline NDArray swapaxes(const NDArray& x, int axis1, int axis2) {
   return detail::apply_with<detail::ops::SwapAxes>({axis1, axis2}, x);
+}
+
+/// A view in which axis `from` has become axis `to`.
+inline NDArray moveaxis(const NDArray& x, int from, int to) {
+  return detail::apply_with<detail::ops::MoveAxis>({from, to}, x);
 }
 
 /// A view with new axes of size 1 at these positions of the result.

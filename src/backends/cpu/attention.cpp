@@ -2,12 +2,13 @@
 // A result that is not finite may come from a masked key or value, or from a score that overflows. The reference
 // kernel, which minds both, then computes it again.
 
-#include "backends/attention.hpp"
+#include "ndtape/ops/attention.hpp"
 
 #include <atomic>
 #include <limits>
 
 #include "backends/cpu/gemm/gemm.hpp"
+#include "backends/cpu/kernels.hpp"
 #include "backends/cpu/simd.hpp"
 #include "backends/dense.hpp"
 

@@ -8,5 +8,10 @@ void add_elementwise(const OpTable& table);
 void add_matmul(const OpTable& table);
 void add_mean_square(const OpTable& table);
 void add_reductions(const OpTable& table);
+void add_convolution(const OpTable& table);
+void add_pooling(const OpTable& table);
+void add_normalize(const OpTable& table);
+void add_attention(const OpTable& table);
+void add_softmax_loss(const OpTable& table);
 
 }  // namespace ndtape::detail::cpu

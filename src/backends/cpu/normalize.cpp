@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backends/cpu/kernels.hpp"
 #include "backends/cpu/simd.hpp"
 #include "backends/dense.hpp"
 

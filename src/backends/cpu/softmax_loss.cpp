@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backends/cpu/kernels.hpp"
 #include "backends/cpu/simd.hpp"
 #include "runtime/parallel.hpp"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "backends/reference/kernels.hpp"
-#include "backends/whole_numbers.hpp"
+#include "ndtape/ops/whole_numbers.hpp"
 
 namespace ndtape::detail::reference {
 namespace {

@@ -1,6 +1,6 @@
 #include "backends/dense.hpp"
-#include "backends/linalg.hpp"
 #include "backends/reference/kernels.hpp"
+#include "ndtape/ops/contractions.hpp"
 
 namespace ndtape::detail::reference {
 

@@ -1,5 +1,3 @@
-#include "backends/fourier.hpp"
-
 #include <bit>
 #include <memory>
 #include <numbers>
@@ -9,6 +7,7 @@
 
 #include "backends/dense.hpp"
 #include "backends/reference/kernels.hpp"
+#include "ndtape/ops/fft.hpp"
 
 namespace ndtape::detail::reference {
 namespace {

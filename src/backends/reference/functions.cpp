@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "backends/gates.hpp"
 #include "backends/reference/kernels.hpp"
+#include "ndtape/ops/gelu_constants.hpp"
 
 namespace ndtape::detail::reference {
 namespace {

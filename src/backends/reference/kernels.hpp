@@ -64,5 +64,17 @@ void add_reductions(const OpTable& table);
 void add_statistics(const OpTable& table);
 void add_products(const OpTable& table);
 void add_random(const OpTable& table);
+void add_checks(const OpTable& table);
+void add_linear_scan(const OpTable& table);
+void add_sorting(const OpTable& table);
+void add_special_functions(const OpTable& table);
+void add_fourier(const OpTable& table);
+void add_cross(const OpTable& table);
+void add_linalg(const OpTable& table);
+void add_convolution(const OpTable& table);
+void add_pooling(const OpTable& table);
+void add_normalize(const OpTable& table);
+void add_attention(const OpTable& table);
+void add_softmax_loss(const OpTable& table);
 
 }  // namespace ndtape::detail::reference

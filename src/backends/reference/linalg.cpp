@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backends/linalg_matrices.hpp"
+#include "backends/reference/kernels.hpp"
 
 namespace ndtape::detail::reference {
 namespace {

@@ -7,7 +7,7 @@
 #include "backends/reference/repeats.hpp"
 #include "ndtape/ops/gather.hpp"
 #include "ndtape/ops/joining.hpp"
-#include "ops/put_extreme.hpp"
+#include "ndtape/ops/scatter.hpp"
 #include "runtime/copy.hpp"
 
 namespace ndtape::detail::reference {

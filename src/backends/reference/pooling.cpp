@@ -1,11 +1,10 @@
-#include "backends/pooling.hpp"
-
 #include <algorithm>
 #include <limits>
 #include <vector>
 
 #include "backends/dense.hpp"
 #include "backends/reference/kernels.hpp"
+#include "backends/windows.hpp"
 
 namespace ndtape::detail::reference {
 namespace {

@@ -1,5 +1,3 @@
-#include "backends/sorting.hpp"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -8,6 +6,7 @@
 #include "backends/dense.hpp"
 #include "backends/reference/kernels.hpp"
 #include "ndtape/core/pool.hpp"
+#include "ndtape/ops/ranking.hpp"
 
 namespace ndtape::detail::reference {
 namespace {

@@ -1,4 +1,4 @@
-#include "backends/special.hpp"
+#include "ndtape/ops/special.hpp"
 
 #include <cmath>
 #include <limits>

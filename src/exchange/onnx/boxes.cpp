@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "exchange/onnx/mappings.hpp"
-#include "ops/resampling.hpp"
+#include "ndtape/ops/resampling.hpp"
 
 namespace ndtape::detail::importing::onnx {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "exchange/onnx/mappings.hpp"
 #include "ndtape/ops/rearranging.hpp"
+#include "ndtape/ops/resampling.hpp"
 #include "ndtape/ops/scatter.hpp"
-#include "ops/resampling.hpp"
 
 namespace ndtape::detail::importing::onnx {
 namespace {

@@ -10,8 +10,13 @@
 #include "exchange/node.hpp"
 #include "exchange/onnx/model.hpp"
 #include "ndtape/core/from_values.hpp"
+#include "ndtape/dispatch/make_op.hpp"
+#include "ndtape/ops/applying.hpp"
 #include "ndtape/ops/convolution.hpp"
-#include "ops/composing.hpp"
+#include "ndtape/ops/ops.hpp"
+#include "ndtape/ops/require.hpp"
+#include "ndtape/ops/shape_rules.hpp"
+#include "runtime/registry.hpp"
 
 namespace ndtape::detail::importing::onnx {
 

@@ -2,7 +2,7 @@
 
 #include "exchange/onnx/mappings.hpp"
 #include "formats/names.hpp"
-#include "ops/recurrence.hpp"
+#include "ndtape/ops/sequences.hpp"
 
 namespace ndtape::detail::importing::onnx {
 namespace {

@@ -1,6 +1,6 @@
 // Convolution and pooling. The library's ops take three spatial axes, so any before those are worked off one by one.
 
-#include "ops/windows.hpp"
+#include "ndtape/ops/windows.hpp"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 #include <queue>
 
 #include "exchange/tensorflow/mappings.hpp"
-#include "ops/resampling.hpp"
+#include "ndtape/ops/resampling.hpp"
 
 namespace ndtape::detail::importing::tensorflow {
 namespace {

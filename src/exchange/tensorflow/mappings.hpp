@@ -8,7 +8,12 @@
 #include "exchange/node.hpp"
 #include "exchange/tensorflow/graph_def.hpp"
 #include "ndtape/core/from_values.hpp"
-#include "ops/composing.hpp"
+#include "ndtape/dispatch/make_op.hpp"
+#include "ndtape/ops/applying.hpp"
+#include "ndtape/ops/ops.hpp"
+#include "ndtape/ops/require.hpp"
+#include "ndtape/ops/shape_rules.hpp"
+#include "runtime/registry.hpp"
 
 namespace ndtape::detail::importing::tensorflow {
 

@@ -8,6 +8,7 @@
 #include "backends/cpu/conv/columns.hpp"
 #include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/gemm/indirect_gemm.hpp"
+#include "backends/cpu/kernels.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/visit_dtype.hpp"
 

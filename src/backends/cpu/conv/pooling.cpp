@@ -1,10 +1,10 @@
-#include "backends/pooling.hpp"
-
 #include <algorithm>
 #include <limits>
 
 #include "backends/cpu/conv/columns.hpp"
+#include "backends/cpu/kernels.hpp"
 #include "backends/dense.hpp"
+#include "backends/windows.hpp"
 
 namespace ndtape::detail::cpu {
 namespace {

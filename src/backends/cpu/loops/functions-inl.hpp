@@ -12,7 +12,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/math-inl.hpp"
-#include "backends/gates.hpp"
+#include "ndtape/ops/gelu_constants.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {

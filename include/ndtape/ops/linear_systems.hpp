@@ -1,0 +1,72 @@
+#pragma once
+
+#include "ndtape/ops/matrices.hpp"
+
+namespace ndtape {
+
+namespace detail::ops {
+
+struct LinearSystem : OnInexact {
+  static constexpr Arity arity{2};
+  template <class P> static Shape shape(Inputs in, const P&) {
+    return solution_shape(MatrixShape::square(in[0]), in[1]);
+  }
+  static constexpr Saves saves{.inputs = InputSet::only(0), .outputs = true};
+
+  /// From a solver for the adjoint system, and the part of a matrix that the op reads.
+  template <class Solve, class Part>
+  static void add_gradients(Backward& backward, const Solve& solve, const Part& part) {
+    const bool vector = backward.layout(1).shape.rank() == 1;
+    const auto matrices = [&](const NDArray& x) { return vector ? as_column(x) : x; };
+    const NDArray g = solve(adjoint(backward.input(0)), matrices(backward.upstream(0)));
+    if (backward.needs(0)) backward.add(0, part(-matmul(g, adjoint(matrices(backward.output(0))))));
+    backward.add(1, vector ? squeeze(g, -1) : g);
+  }
+};
+
+struct Solve : LinearSystem {
+  static constexpr std::string_view name = "solve";
+  static void gradients(Backward& backward, const Params&) {
+    const auto solve = [](const NDArray& a, const NDArray& b) { return apply<Solve>(a, b); };
+    add_gradients(backward, solve, [](const NDArray& g) { return g; });
+  }
+};
+
+struct SolveTriangular : LinearSystem {
+  static constexpr std::string_view name = "solve_triangular";
+  using Params = TriangularParams;
+  static void gradients(Backward& backward, const Params& p) {
+    const int skipped = p.unit_diagonal ? 1 : 0;
+    add_gradients(
+        backward,
+        [&](const NDArray& a, const NDArray& b) {
+          return apply_with<SolveTriangular>({{!p.upper, p.unit_diagonal}}, a, b);
+        },
+        [&](const NDArray& g) { return p.upper ? triu(g, skipped) : tril(g, -skipped); });
+  }
+};
+
+struct Inv : OnSquareMatrices {
+  static constexpr std::string_view name = "inv";
+  static NDArray compose(Inputs in, const Params&) {
+    return apply<Solve>(in[0], eye(in[0].shape()[-1], in[0].dtype()));
+  }
+};
+
+using LinearSystemOps = OpList<Solve, SolveTriangular, Inv>;
+
+}  // namespace detail::ops
+
+namespace linalg {
+
+/// The x for which a · x = b. A matrix that is singular to the precision of its dtype is an error.
+inline NDArray solve(const NDArray& a, const NDArray& b) { return detail::apply<detail::ops::Solve>(a, b); }
+
+/// The same, reading only one triangle of `a`.
+inline NDArray solve_triangular(const NDArray& a, const NDArray& b, const TriangularOptions& options = {}) {
+  return detail::apply_with<detail::ops::SolveTriangular>({options}, a, b);
+}
+inline NDArray inv(const NDArray& a) { return detail::apply<detail::ops::Inv>(a); }
+
+}  // namespace linalg
+}  // namespace ndtape

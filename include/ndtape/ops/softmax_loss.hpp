@@ -1,0 +1,60 @@
+#pragma once
+
+// The fused kernel behind `loss::cross_entropy`.
+
+#include "ndtape/ops/extrema.hpp"
+#include "ndtape/ops/softmax.hpp"
+
+namespace ndtape::detail::ops {
+
+/// The cross entropy of each row of logits [N, C] against class indices [N], or the mean of those, in one kernel.
+struct SoftmaxLoss : Definition {
+  static constexpr std::string_view name = "softmax_loss";
+  static constexpr Arity arity{2};
+  static constexpr InputSet promoted = InputSet::only(0);
+  static constexpr Kinds accepts = floats;
+  static constexpr bool needs_float = true;
+  struct Params {
+    bool mean = false;
+    void fields(Fields& field) { field("mean", mean); }
+  };
+  static Shape shape(Inputs in, const Params& p) {
+    const Shape &logits = in[0].shape(), &labels = in[1].shape();
+    if (logits.rank() != 2 || labels.rank() != 1 || !sizes_agree(logits[0], labels[0]) || !is_integer(in[1].dtype())) {
+      refuse("it takes logits [N, C] and integer labels [N], not {} and {} labels of {}", logits, in[1].dtype(),
+             labels);
+    }
+    return p.mean ? Shape() : labels;
+  }
+  static NDArray gradient(const NDArray& g, Input<0> logits, Input<1> labels, const Params& p);
+};
+
+/// From logits, class indices and the loss's upstream gradient a: a (softmax(logits) - one_hot(labels)), divided by N
+/// for a mean. Rows in which a is 0 are 0, whatever their logits.
+struct SoftmaxLossGradient : SoftmaxLoss {
+  static constexpr std::string_view name = "softmax_loss_gradient";
+  static constexpr Arity arity{3};
+  static constexpr InputSet promoted = InputSet::only(0) | InputSet::only(2);
+  static Shape shape(Inputs in, const Params& p) {
+    if (const Shape loss = SoftmaxLoss::shape(in, p); !shapes_agree(in[2].shape(), loss)) {
+      refuse("an upstream gradient of {} does not fit a loss of {}", in[2].shape(), loss);
+    }
+    return in[0].shape();
+  }
+  static NDArray gradient(const NDArray& g, Input<0> logits, Input<2> a, const Params& p) {
+    const NDArray scale = p.mean ? a / logits->shape()[0] : expand_dims(a, 1), y = softmax(logits);
+    return guarded_times(times(g - sum(times(g, y), -1, {.keepdims = true}), y), scale, scale);
+  }
+  static NDArray gradient2(const NDArray& g, Input<0> logits, Input<1> labels, const Params& p) {
+    const NDArray unit = ones(p.mean ? Shape() : labels->shape(), g.dtype());
+    return sum(times(g, apply_with<SoftmaxLossGradient>(p, logits, labels, unit)), p.mean ? Axes(all()) : Axes(1));
+  }
+};
+
+inline NDArray SoftmaxLoss::gradient(const NDArray& g, Input<0> logits, Input<1> labels, const Params& p) {
+  return apply_with<SoftmaxLossGradient>(p, logits, labels, g);
+}
+
+using SoftmaxLossOps = OpList<SoftmaxLoss, SoftmaxLossGradient>;
+
+}  // namespace ndtape::detail::ops
