@@ -71,11 +71,15 @@ struct ChainRatio : FloatFunction<3> {
   static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b, Input<2> c) {
     return guarded_times(g, divide(b, c), a);
   }
-  static NDArray gradient1(const NDArray& g, Input<0> a, Input<2> c) {
-    return guarded_times(g, apply<ChainDivide>(a, c), a);
+  /// `guarded_times` for a slope of `numerator` / `c`, which may itself be out of range. The numerator is 0 where `a`
+  /// is.
+  static NDArray guarded_ratio(const NDArray& g, const NDArray& numerator, const NDArray& c, const NDArray& a) {
+    const NDArray defined = where(a == 0, where(isnan(c), false, c != 0), true);
+    return guarded_times(times_ratio(guarded_times(g, defined, a), numerator, where(defined, c, 1)), 1, a);
   }
+  static NDArray gradient1(const NDArray& g, Input<0> a, Input<2> c) { return guarded_ratio(g, a, c, a); }
   static NDArray gradient2(const NDArray& g, Input<0> a, Input<2> c, Output y) {
-    return guarded_times(g, negative(apply<ChainDivide>(y, c)), a);
+    return negative(guarded_ratio(g, y, c, a));
   }
 };
 

@@ -125,6 +125,20 @@ struct Weighting {
     return where(nothing, 0, mean(losses, p.axes) / where(nothing, 1, divisor));
   }
 
+  /// Each loss's weight over its mean's divisor, for losses of this shape, which is not empty.
+  NDArray factors(const Shape& shape, DType dtype, const LossParams& p) const {
+    using How = ndtape::Reduction;
+    NDArray each = kept_or(weights.defined() ? weights : ones({}, dtype), 0);
+    if (p.reduction == How::none || p.reduction == How::sum) return each;
+    const auto count = static_cast<double>(reduced_count(shape, p.axes));
+    const NDArray parts = shares(p.reduction, dtype);
+    if (!parts.defined()) return each / count;
+    const NDArray share = mean(broadcast_to(parts, shape), p.axes, {.keepdims = true}), nothing = share == 0;
+    const NDArray divisor = where(nothing, 1, share);
+    // A sum of weights may overflow, and a number of losses cannot.
+    return where(nothing, 0, p.reduction == How::mean_by_weight ? each / divisor / count : each / (divisor * count));
+  }
+
   NDArray weights;
   /// True for the losses that are neither masked nor ignored.
   NDArray kept;

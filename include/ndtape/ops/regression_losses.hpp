@@ -63,9 +63,17 @@ struct L1Loss : Loss {
 struct MseLoss : Loss {
   static constexpr std::string_view name = "mse_loss";
   static NDArray compose(Inputs in, const Params& p) {
-    if (in.size() == 2 && p.reduction == ndtape::Reduction::mean && in[0].size() > 0)
-      return apply_with<MeanSquare>({p.axes}, in[0] - in[1]);
-    return loss_of_each(in, p, [](const NDArray& x, const NDArray& y) { return square(x - y); });
+    using How = ndtape::Reduction;
+    if (in[0].size() == 0 || (in.size() == 2 && (p.reduction == How::none || p.reduction == How::sum)))
+      return loss_of_each(in, p, [](const NDArray& x, const NDArray& y) { return square(x - y); });
+    if (in.size() == 2) return apply_with<MeanSquare>({p.axes}, in[0] - in[1]);
+    // A square may overflow where its part of the result does not, so the factor goes in first.
+    const Weighting weighting = weighting_of(in, p);
+    const NDArray factors = weighting.factors(in[0].shape(), in[0].dtype(), p);
+    NDArray error = weighting.kept_or(in[0], 0) - weighting.kept_or(in[1], 0);
+    error = where((factors != 0) | isfinite(error), error, 0);
+    const NDArray parts = factors * error * error;
+    return p.reduction == How::none ? parts : sum(parts, p.axes);
   }
 };
 

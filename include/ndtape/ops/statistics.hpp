@@ -83,6 +83,8 @@ struct Norm2Gradient : ChainRatio {
     }
     return shape;
   }
+  static constexpr Saves saves{.inputs = InputSet::all(), .outputs = true};
+  static void gradients(Backward& backward, const Params& p);
 };
 
 struct Norm2 : Reduction {
@@ -94,6 +96,17 @@ struct Norm2 : Reduction {
     return apply_with<Norm2Gradient>({p.axes}, unless_zero(length, with_kept_axes(g, p)), x, length);
   }
 };
+
+inline void Norm2Gradient::gradients(Backward& backward, const Params& p) {
+  const NDArray &g = backward.upstream(0), &a = backward.input(0), &given = backward.input(2);
+  const NDArray overflowed = isinf(real(given));
+  const DType dtype = promote_types(real_dtype(given.dtype()), DType::float32);
+  const NDArray scale = where(overflowed, 0x1p-32, ones({}, dtype)), x = backward.input(1) * scale;
+  const NDArray length = where(overflowed, apply_with<Norm2>({p.axes, true}, x), given);
+  if (backward.needs(0)) backward.add(0, guarded_times(g, x / length, a));
+  if (backward.needs(1)) backward.add(1, guarded_ratio(g, a, length, a) * scale);
+  if (backward.needs(2)) backward.add(2, guarded_ratio(g, backward.output(0), length, a) * -scale);
+}
 
 struct NormMax : Choice {
   static constexpr std::string_view name = "normmax";
