@@ -5,7 +5,6 @@
 
 #include "ndtape/autodiff/callable.hpp"
 #include "ndtape/core/from_values.hpp"
-#include "ndtape/ops/creation.hpp"
 
 namespace ndtape {
 

@@ -55,7 +55,21 @@ NDArray borrow_with(T* data, const Shape& shape, const Strides* strides, Deleter
                        new Owner(data, std::move(deleter)));
 }
 
+/// Refuses a complex value for an array that is not, and an integer that an array of integers cannot hold.
+inline void require_storable(const Scalar& value, DType dtype) {
+  if (is_complex(value.dtype()) ? !is_complex(dtype)
+                                : is_integer(value.dtype()) && is_integer(dtype) && !fits(value, dtype)) {
+    refuse("an array of {} cannot hold the value {}", dtype, value);
+  }
+}
+
 }  // namespace detail
+
+/// An array of rank 0, by default in the value's own type.
+inline NDArray scalar(const Scalar& value, std::optional<DType> dtype = std::nullopt) {
+  if (dtype) detail::on_behalf_of("scalar", [&] { detail::require_storable(value, *dtype); });
+  return detail::from_scalar(value, dtype.value_or(value.dtype()));
+}
 
 // Clang 16 deduces nothing from braces through an alias of std::initializer_list, so each is spelled out.
 

@@ -34,14 +34,6 @@ inline const Shape& checked_shape(const Shape& shape) {
   return shape;
 }
 
-/// Refuses a complex value for an array that is not, and an integer that an array of integers cannot hold.
-inline void require_storable(const Scalar& value, DType dtype) {
-  if (is_complex(value.dtype()) ? !is_complex(dtype)
-                                : is_integer(value.dtype()) && is_integer(dtype) && !fits(value, dtype)) {
-    refuse("an array of {} cannot hold the value {}", dtype, value);
-  }
-}
-
 struct Creation : Definition {
   static constexpr Arity arity{0};
   static constexpr bool flat = true;
@@ -192,12 +184,6 @@ inline NDArray filled_array(std::string_view caller, const Shape& shape, const S
 }
 
 }  // namespace detail::ops
-
-/// An array of rank 0, by default in the value's own type.
-inline NDArray scalar(const Scalar& value, std::optional<DType> dtype = std::nullopt) {
-  if (dtype) detail::on_behalf_of("scalar", [&] { detail::ops::require_storable(value, *dtype); });
-  return detail::from_scalar(value, dtype.value_or(value.dtype()));
-}
 
 /// An array whose elements are not initialised.
 inline NDArray empty(const Shape& shape, DType dtype = DType::float32, Order order = Order::c) {

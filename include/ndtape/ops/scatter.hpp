@@ -143,7 +143,7 @@ struct ByCoordinates {
   static int first_axis(const Params&) { return 0; }
 };
 
-template <class Form> constexpr bool adds_axis = std::is_same_v<Form, ByCoordinates>;
+template <class Form> inline constexpr bool adds_axis = std::is_same_v<Form, ByCoordinates>;
 
 template <class Form> struct GatherIn : Definition {
   static constexpr std::string_view name = adds_axis<Form> ? "gather_nd" : "take_along_axis";
