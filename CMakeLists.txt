@@ -24,22 +24,33 @@ include(cmake/check_blas.cmake)
 include(cmake/warnings.cmake)
 
 file(GLOB_RECURSE ndtape_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE importer_sources src/exchange/*.cpp)
 list(FILTER ndtape_sources EXCLUDE REGEX "/src/cli/[^/]*$")
-add_library(ndtape ${ndtape_sources})
+list(REMOVE_ITEM ndtape_sources ${importer_sources})
+# The importers are built apart only to have a precompiled header of their own, with the graphs and the ops.
+add_library(ndtape_importers OBJECT ${importer_sources})
+add_library(ndtape ${ndtape_sources} $<TARGET_OBJECTS:ndtape_importers>)
 add_library(ndtape::ndtape ALIAS ndtape)
-target_compile_features(ndtape PUBLIC cxx_std_20)
-target_include_directories(ndtape
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-  PRIVATE src)
-target_include_directories(ndtape SYSTEM PRIVATE ${NDTAPE_PROTOZERO_INCLUDE_DIR} ${NDTAPE_LAPACK_INCLUDE_DIR})
-target_link_libraries(ndtape
-  PUBLIC fmt::fmt
-  PRIVATE hwy::hwy ndtape::openblas ndtape::libzip TBB::tbb $<BUILD_INTERFACE:Eigen3::Eigen>
-          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-# No kernel reads errno, and setting it keeps sqrt out of registers.
-target_compile_options(ndtape PRIVATE -fno-math-errno -fno-semantic-interposition)
+foreach(target IN ITEMS ndtape ndtape_importers)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+    PRIVATE src)
+  target_include_directories(${target} SYSTEM PRIVATE ${NDTAPE_PROTOZERO_INCLUDE_DIR} ${NDTAPE_LAPACK_INCLUDE_DIR})
+  target_link_libraries(${target}
+    PUBLIC fmt::fmt
+    PRIVATE hwy::hwy ndtape::openblas ndtape::libzip TBB::tbb $<BUILD_INTERFACE:Eigen3::Eigen>
+            $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  # No kernel reads errno, and setting it keeps sqrt out of registers.
+  target_compile_options(${target} PRIVATE -fno-math-errno -fno-semantic-interposition)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  ndtape_enable_warnings(${target})
+endforeach()
+target_precompile_headers(ndtape_importers PRIVATE include/ndtape/io/import.hpp include/ndtape/ops/ops.hpp
+                          include/ndtape/ops/convolution.hpp)
 # These only put calls of ops together. Optimising them fully would double their compile time for no gain.
-file(GLOB_RECURSE glue_sources src/exchange/*.cpp src/backends/table_*.cpp)
+file(GLOB_RECURSE glue_sources src/exchange/*.cpp src/backends/table_*.cpp src/instances/graph.cpp
+     src/instances/layers.cpp src/instances/recorder.cpp)
 list(FILTER glue_sources EXCLUDE REGEX "/table_(elementwise|arrays)\\.cpp$")
 set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
 # Highway has to be the first to include the intrinsics.
@@ -56,10 +67,9 @@ set_source_files_properties(src/runtime/workers.cpp PROPERTIES
 target_precompile_headers(ndtape PRIVATE <algorithm> <cmath> <functional> <map> <memory> <mutex> <optional> <string>
                           include/ndtape/dispatch/dispatch.hpp)
 set_target_properties(ndtape PROPERTIES
-  POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 set_source_files_properties(src/backends/runtime_info.cpp PROPERTIES
   COMPILE_DEFINITIONS NDTAPE_VERSION="${PROJECT_VERSION}")
-ndtape_enable_warnings(ndtape)
 
 if(NDTAPE_INSTALL)
   include(cmake/install.cmake)

@@ -16,7 +16,7 @@ int main(int argc, char** argv) try {
   nd::Graph graph = nd::import_onnx(argv[1], {.outputs = {argv[2]}});
   const std::string input = graph.inputs().at(0).name();
   // Many exported models fix their batch size.
-  const std::int64_t batch = graph[input].shape()[0] > 0 ? graph[input].shape()[0] : 50;
+  const std::int64_t fixed = nd::ArraySpec(graph[input]).shape[0], batch = fixed > 0 ? fixed : 50;
   const NDArray features = nd::nn::Flatten()(graph[argv[2]]);
   const nd::nn::Linear head(nd::Variable(features).eval({{input, test.images(nd::range(0, batch))}}).shape()[1],
                             idx::classes);

@@ -15,9 +15,10 @@ SOURCE_LAYERS = {
     "runtime": "ops",
     "backends": "ops",
     "compiler": "graph",
+    "instances": "nn",
     "check": "check",
-    "testing": "check",
-    "formats": "io",
+    "formats": "interop",
+    "testing": "io",
     "exchange": "io",
     "cli": TOP_LEVEL,
 }

@@ -3,13 +3,14 @@ include(GoogleTest)
 option(NDTAPE_TESTS_BY_PROGRAM "Give CTest one test for each program, where starting one is slow" OFF)
 option(NDTAPE_BUILD_FUZZERS "Build the libFuzzer programs" OFF)
 
-# Compiles GoogleTest's headers once for every test program.
+# Compiles GoogleTest's headers and the library's once for every test program.
 add_library(ndtape_test_main OBJECT main.cpp)
 target_link_libraries(ndtape_test_main PUBLIC ndtape::ndtape GTest::gmock hwy::hwy nlohmann_json::nlohmann_json)
 target_include_directories(ndtape_test_main PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 # The time goes to the library, so optimising the tests' own code would only slow the build.
 target_compile_options(ndtape_test_main PUBLIC -O0)
-target_precompile_headers(ndtape_test_main PRIVATE <gmock/gmock.h> <gtest/gtest.h> <fmt/format.h> <complex>)
+target_precompile_headers(ndtape_test_main PRIVATE <gmock/gmock.h> <gtest/gtest.h> <fmt/format.h> <complex>
+                          ${PROJECT_SOURCE_DIR}/include/ndtape/ndtape.hpp)
 ndtape_enable_warnings(ndtape_test_main)
 
 add_library(ndtape_test_samples STATIC support/samples.cpp)
@@ -85,6 +86,14 @@ target_link_libraries(examples_test PRIVATE ZLIB::ZLIB)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 include(docs/docs.cmake)
 add_test(NAME Scripts.CheckLayers COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/scripts/check_layers_test.py)
+
+if(NOT BUILD_SHARED_LIBS)
+  add_executable(only_adds linking/only_adds.cpp)
+  target_link_libraries(only_adds PRIVATE ndtape::ndtape)
+  ndtape_enable_warnings(only_adds)
+  add_test(NAME Linking.AddingArraysNeedsNoImporter
+    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DPROGRAM=$<TARGET_FILE:only_adds> -P ${CMAKE_CURRENT_SOURCE_DIR}/linking/check.cmake)
+endif()
 
 if(NDTAPE_INSTALL)
   add_test(NAME Install.ServesAnOutsideProject

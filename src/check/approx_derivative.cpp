@@ -1,8 +1,8 @@
 #include "ndtape/check/approx_derivative.hpp"
 
-#include "autodiff/arguments.hpp"
 #include "check/slopes.hpp"
 #include "check/subject.hpp"
+#include "ndtape/autodiff/arguments.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
 
 namespace ndtape::detail {

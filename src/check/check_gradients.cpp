@@ -108,7 +108,8 @@ class Check {
       on_behalf_of(caller, [&] { restrided(whole, raw(parameter)).assign(values[i]); });
     }
     stand_ins.emplace();
-    for (const NDArray& parameter : options_.parameters) stand_ins->add(parameter, wholes[&storage(parameter)]);
+    for (const NDArray& parameter : options_.parameters)
+      stand_ins->add(whole_storage(parameter), wholes[&storage(parameter)]);
   }
 
   /// In float64 where the function allows it, and otherwise in the inputs' own dtypes.

@@ -1,6 +1,6 @@
 #include "check/check_graph.hpp"
 
-#include "graph/plan.hpp"
+#include "ndtape/graph/run_order.hpp"
 
 namespace ndtape {
 namespace {

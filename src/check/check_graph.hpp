@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/run.hpp"
 #include "ndtape/check/check_graph.hpp"
+#include "ndtape/graph/run.hpp"
 
 namespace ndtape::detail {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "autodiff/arguments.hpp"
 #include "check/mistakes.hpp"
+#include "ndtape/autodiff/arguments.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/dispatch/op_def.hpp"
 
@@ -40,7 +40,7 @@ class Trace final : public Interceptor {
     if (std::find(traced.followed.begin(), traced.followed.end(), true) == traced.followed.end()) return;
     traced.place = ++count;
     last_op_ = op.name;
-    if (op.name == "stop_gradient") {
+    if (op.traits.stops_gradient) {
       if (!first_stop) first_stop = count;
       return;
     }

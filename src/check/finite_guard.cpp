@@ -97,16 +97,11 @@ Flaws flaws_of_attributes(const Call& call) {
   return flaws;
 }
 
-/// These may pass a NaN on, or a program could not print one, mend one by `x(isnan(x)) = 0`, or fill an `empty` array.
-bool only_moves(const OpDef& op) {
-  constexpr std::string_view names[] = {"copy", "astype", "take", "put", "concat"};
-  return op.form == OpDef::Form::kernel && std::find(std::begin(names), std::end(names), op.name) != std::end(names);
-}
-
 class Guard final : public Interceptor {
  public:
   explicit Guard(const FiniteGuardOptions& options)
-      : Interceptor(true), allowed_(options.allow_infinities ? has_infinity : 0) {}
+      : Interceptor({.wants_scopes = true, .vets_results = true}),
+        allowed_(options.allow_infinities ? has_infinity : 0) {}
 
  private:
   /// The outermost composite op or rule at work. Its parts may make values that it goes on to discard, so it is judged
@@ -120,8 +115,6 @@ class Guard final : public Interceptor {
     /// The first of a composite op's parts to go wrong.
     std::string first_fault = {};
   };
-
-  bool vets_results() const override { return true; }
 
   void entered(const OpDef& op, Phase phase) override {
     if (abandoned()) return mute();
@@ -152,7 +145,9 @@ class Guard final : public Interceptor {
       for (int i = 0; i < call.inputs.size(); ++i)
         suspect.sources.push_back({fmt::format("input {}", i), &call.inputs[i]});
       suspect.excused = allowed_ | flaws_of_attributes(call);
-      for (int i = 0; only_moves(call.op) && i < call.inputs.size(); ++i)
+      // These may pass a NaN on, or a program could not print one, mend one by `x(isnan(x)) = 0`, or fill an `empty`
+      // array.
+      for (int i = 0; call.op.traits.moves_elements && i < call.inputs.size(); ++i)
         suspect.excused |= static_cast<Flaws>(flaws_of(call.inputs[i]) & has_nan);
       if (std::string fault = charge(suspect); !fault.empty()) return fault;
     }

@@ -25,7 +25,8 @@ class Profile final : public Interceptor {
     std::string arrays;
   };
 
-  explicit Profile(const ProfilerOptions& given) : Interceptor(true), options(given) {}
+  explicit Profile(const ProfilerOptions& given)
+      : Interceptor({.wants_scopes = true, .follows_plans = true}), options(given) {}
 
   void clear() noexcept;
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ndtape/dispatch/substitution.hpp"
-
 namespace ndtape::detail {
 
 // Muted, it hears of writes and leaves ops on their fast path.
@@ -17,7 +15,7 @@ Sandbox::~Sandbox() { restore(); }
 
 void Sandbox::begin_call(bool replay) {
   if (replay) restore();
-  first_id_ = new_storage_id();
+  made_in_call_ = {};
   in_call_ = true;
 }
 
@@ -37,7 +35,8 @@ bool Sandbox::has_written() const {
 void Sandbox::before_write(const NDArray& x, bool) {
   const Storage& memory = storage(x);
   if (!in_call_ || memory.bytes == 0 || backups_.contains(&memory)) return;
-  if (memory.lender == nullptr && memory.id > first_id_ && memory.id < new_storage_id()) return;
+  const bool is_borrowed = memory.lender != nullptr && memory.exposed;
+  if (!is_borrowed && made_in_call_.contains(memory)) return;
   NDArray whole = whole_storage(x);
   NDArray elements = from_elements(raw(whole).base, whole.shape(), whole.dtype());
   backups_.emplace(&memory, Backup{std::move(whole), std::move(elements)});

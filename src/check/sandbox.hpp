@@ -4,7 +4,7 @@
 
 #include "ndtape/core/workspace.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
-#include "ops/random.hpp"
+#include "runtime/random_state.hpp"
 
 namespace ndtape::detail {
 
@@ -36,8 +36,7 @@ class Sandbox final : private Interceptor {
   random::Generator generator_ = random::default_generator();
   DefaultGeneratorScope generator_scope_{generator_};
   std::unordered_map<const Storage*, Backup> backups_;
-  /// Storages from this id up to the newest were made during the call.
-  std::uint64_t first_id_ = 0;
+  NewStorages made_in_call_;
   bool in_call_ = false;
 };
 

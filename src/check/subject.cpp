@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autodiff/arguments.hpp"
+#include "ndtape/autodiff/arguments.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/arithmetic.hpp"
@@ -46,7 +46,7 @@ class Meter final : public Interceptor {
 
   void ran(const Call& call) override {
     if (call.op.form == OpDef::Form::view || call.op.form == OpDef::Form::composite) return;
-    if (subject_.random_op.empty() && call.op.name.starts_with("random_")) subject_.random_op = call.op.name;
+    if (subject_.random_op.empty() && call.op.traits.random) subject_.random_op = call.op.name;
     // An op costs as much as this many elements before it does anything.
     subject_.work += 200;
     bool followed = false;

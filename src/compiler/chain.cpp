@@ -34,6 +34,26 @@ int first_row_axis(const Shape& shape, const Strides& strides, int64_t item) {
   return axis;
 }
 
+/// A small constant that is broadcast, such as a scale for each of three channels, would cut the rows short.
+void tile_if_short(Place& input, const Shape& shape, Trace& trace) {
+  constexpr int64_t largest_tile = 4096;
+  const Buffer& buffer = trace.buffers[input.buffer];
+  if (buffer.kind != Buffer::Kind::constant || input.view.size == 1 || input.view.shape == shape ||
+      shape[-1] >= shortest_row)
+    return;
+  RawArray tile = input.view;
+  tile.shape = joined(Shape::filled(shape.rank() - tile.shape.rank(), 1), tile.shape);
+  tile.strides = joined(Shape::filled(shape.rank() - tile.strides.rank(), 0), tile.strides);
+  for (int64_t axis = shape.rank() - 1, row = 1; axis >= 0 && row < shortest_row; row *= shape.data()[axis--]) {
+    if (std::exchange(tile.shape.data()[axis], shape.data()[axis]) == 1) tile.strides.data()[axis] = 0;
+  }
+  describe_view(tile);
+  if (tile.size == input.view.size || tile.size > largest_tile) return;
+  tile.base = raw(buffer.array).base;
+  const NDArray copy = unseen_copy(tile);
+  input = {trace.add_constant(copy), raw(copy)};
+}
+
 }  // namespace
 
 /// Gives -1 where the chain already has the buffer in another layout, and one of the two is written.
@@ -63,21 +83,23 @@ int Chain::stream_of(const Place& place, bool writes) {
   return found;
 }
 
-bool Chain::add(const Step& step, Program& program) {
-  if (!step.op->elementwise || step.backend != Backend::cpu || size() == most_links) return false;
+bool Chain::add(const Step& step, Trace& trace) {
+  if (step.kind != Step::Kind::kernel || !step.op->elementwise || step.backend != Backend::cpu || size() == most_links)
+    return false;
   const RawArray& y = step.outputs[0].view;
   const cpu::SimdRun* run = cpu::find_run(step.op->name, step.dtype, y.dtype);
   if (run == nullptr || has_replaced_kernel(*step.op) || (size() > 0 && y.shape != shape_)) return false;
 
   std::vector<Place> inputs = step.inputs;
-  if (step.op->name == ops::Clip::name) {
+  if (step.op == &op_of<ops::Clip>()) {
     const auto& p = *static_cast<const ops::Clip::Params*>(step.params.get());
     constexpr double infinity = std::numeric_limits<double>::infinity();
     for (const Scalar& bound : {p.min.value_or(-infinity), p.max.value_or(infinity)}) {
       const NDArray number = from_scalar(bound, step.dtype);
-      inputs.push_back({program.add_constant(number), raw(number)});
+      inputs.push_back({trace.add_constant(number), raw(number)});
     }
   }
+  for (Place& input : inputs) tile_if_short(input, y.shape, trace);
   Chain longer = *this;
   longer.shape_ = y.shape;
   Link link{run->function, {}, 0, run};

@@ -7,15 +7,15 @@
 #include <span>
 
 #include "backends/cpu/loops/simd_runs.hpp"
-#include "compiler/program.hpp"
+#include "compiler/trace.hpp"
 #include "ndtape/core/function_ref.hpp"
 
 namespace ndtape::detail::compiling {
 
 class Chain {
  public:
-  /// Takes the next step if it can. A bound of `clip` becomes a constant of the program.
-  bool add(const Step& step, Program& program);
+  /// Takes the next step if it can. A bound of `clip` becomes a constant of the trace.
+  bool add(const Step& step, Trace& trace);
   int size() const noexcept { return static_cast<int>(links_.size()); }
   /// Whether it gains over running its steps one by one.
   bool pays() const noexcept;

@@ -1,23 +1,29 @@
-#include "compiler/plan_cache.hpp"
+#include "ndtape/graph/plan_cache.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <list>
+#include <mutex>
+#include <ostream>
 
-#include "compiler/executable.hpp"
-#include "compiler/tracer.hpp"
-#include "ndtape/core/workspace.hpp"
-#include "ndtape/dispatch/interceptor.hpp"
-#include "ndtape/dispatch/substitution.hpp"
+#include "compiler/plan.hpp"
+#include "compiler/plan_tracer.hpp"
+#include "ndtape/graph/branching.hpp"
 #include "ndtape/ops/random.hpp"
-#include "runtime/arena.hpp"
 #include "runtime/replaced_kernels.hpp"
 
-namespace ndtape::detail {
+namespace ndtape {
+namespace detail {
 namespace {
 
-PoolVector<std::int64_t> key_of(std::span<const NDArray> arguments) {
-  PoolVector<std::int64_t> key;
-  key.reserve(3 + 16 * arguments.size());
-  key.insert(key.end(), {static_cast<std::int64_t>(current_backend), kernel_replacements(),
+using compiling::Assumptions;
+using compiling::Plan;
+using Key = PoolVector<std::int64_t>;
+
+Key key_of(std::span<const NDArray> arguments) {
+  Key key;
+  key.reserve(4 + 16 * arguments.size());
+  key.insert(key.end(), {static_cast<std::int64_t>(current_backend), kernel_replacements(), loop_limit(),
                          reinterpret_cast<std::intptr_t>(&random::default_generator())});
   for (const NDArray& x : arguments) {
     key.push_back(x.defined() ? x.rank() : -1);
@@ -36,62 +42,175 @@ PoolVector<NDArray> pooled(Arrays arrays) {
   return {std::move_iterator(arrays.begin()), std::move_iterator(arrays.end())};
 }
 
+/// Why a call has to run op by op whatever the function is; empty where it need not.
+std::string_view obstacle_to(std::span<const NDArray> arguments) {
+  if (interceptors.needs_every_op || is_compiling())
+    return "a tape, a trace, a guard or the checker has to see each op";
+  const auto lacks_data = [](const NDArray& x) { return x.defined() && !has_data(x); };
+  return std::ranges::any_of(arguments, lacks_data) ? "an argument has no elements" : "";
+}
+
+/// Undoes, when it is destroyed, what the thread has written to arrays that are older than it.
+class Rehearsal final : public Interceptor {
+ public:
+  /// It holds the arguments from the start, so that a trace does not take them for kept.
+  explicit Rehearsal(std::span<const NDArray> arguments) {
+    for (const NDArray& x : arguments) {
+      if (x.defined()) backups_[x].first = Internals::storage(x);
+    }
+    mute();
+    attach();
+  }
+  ~Rehearsal() override {
+    for (std::int32_t i = 0; i < backups_.size(); ++i) {
+      const auto& [memory, before] = backups_.at(i);
+      if (before.size() > 0) std::memcpy(memory->data, raw(before).bytes(), memory->bytes);
+    }
+  }
+
+ private:
+  void before_write(const NDArray& x, bool) override {
+    if (made_.contains(storage(x)) || backups_[x].second.size() > 0) return;
+    const auto bytes = static_cast<std::int64_t>(storage(x).bytes);
+    const OutsideWorkspaces outside;
+    backups_[x] = {Internals::storage(x), from_elements(storage(x).data, {bytes}, DType::uint8)};
+  }
+
+  NewStorages made_;
+  ValueTable<std::pair<StorageRef, NDArray>> backups_;
+};
+
 }  // namespace
 
-void PlanCache::remember(Entry entry) {
-  const std::size_t most = use_ == Use::graph ? 8 : 64;
-  const std::lock_guard lock(mutex_);
-  std::erase_if(entries_, [&](const Entry& other) { return other.plan == nullptr && other.key == entry.key; });
-  entries_.push_front(std::move(entry));
-  if (entries_.size() > most) entries_.pop_back();
-}
+class PlanCache::Plans {
+ public:
+  explicit Plans(Use use) : use_(use) {}
 
-Arrays PlanCache::trace(ArraysFunction f, std::span<const NDArray> arguments, Key key, bool is_first) {
-  const OutsideWorkspaces outside;
-  compiling::Trace traced = compiling::trace(f, arguments);
-  // What the first call made and kept is captured from the second on.
-  const bool again = traced.program && traced.keeps_arrays && is_first;
-  remember({std::move(key),
-            traced.program && !again ? std::make_shared<compiling::Executable>(std::move(*traced.program)) : nullptr,
-            again});
-  return std::move(traced.results);
-}
+  PoolVector<NDArray> run(ArraysFunction f, std::span<const NDArray> arguments) {
+    const auto as_it_is = [&] { return pooled(f({arguments.begin(), arguments.end()})); };
+    if (!obstacle_to(arguments).empty()) return as_it_is();
+    const Key key = key_of(arguments);
+    for (Assumptions found;;) {
+      const auto [plan, traces] = choose(key, found);
+      if (plan == nullptr) return traces ? pooled(trace(f, arguments, key).results) : as_it_is();
+      if (!plan->is_safe_for(arguments)) return as_it_is();
+      if (std::optional<PoolVector<NDArray>> results = plan->run(arguments, found)) return std::move(*results);
+    }
+  }
+
+  PlanReport explain(ArraysFunction f, std::span<const NDArray> arguments) {
+    PlanReport report{.reason = std::string(obstacle_to(arguments))};
+    if (!report.reason.empty()) return report;
+    const Key key = key_of(arguments);
+    std::shared_ptr<const Plan> plan = choose(key, {}).plan;
+    // What a first call makes and keeps is captured from the second on.
+    for (int attempt = 0; attempt < 2 && plan == nullptr; ++attempt) {
+      const Rehearsal rehearsal(arguments);
+      Outcome outcome = trace(f, arguments, key);
+      plan = std::move(outcome.plan);
+      report.reason = std::move(outcome.reason);
+    }
+    if (plan != nullptr && !plan->is_safe_for(arguments))
+      report.reason = "its arguments or the arrays that it captures overlap, or hold foreign booleans";
+    report.compiled = report.reason.empty();
+    if (report.compiled) plan->describe(report, "");
+    return report;
+  }
+
+ private:
+  /// The plans for one layout of the arguments. A trace costs as much as many calls, so where traces keep coming, for
+  /// whatever reason, the calls between them run as they are, and twice as many each time.
+  struct Entry {
+    static constexpr int free_traces = 8, most_doublings = 12, replays_for_a_trace = 16;
+
+    Key key;
+    std::vector<std::shared_ptr<const Plan>> plans = {};
+    /// The traces that replays have not paid for, and the calls to wait before the next.
+    int traces = 0, replays = 0, wait = 0;
+  };
+  struct Choice {
+    std::shared_ptr<const Plan> plan;
+    bool traces = false;
+  };
+  struct Outcome {
+    Arrays results;
+    std::shared_ptr<const Plan> plan;
+    std::string reason;
+  };
+
+  /// Those that were used last come first. The mutex must be held.
+  Entry& entry_for(const Key& key) {
+    if (const auto found = std::ranges::find(entries_, key, &Entry::key); found != entries_.end()) {
+      entries_.splice(entries_.begin(), entries_, found);
+    } else {
+      entries_.push_front({.key = key, .wait = use_ == Use::graph ? 1 : 0});
+      if (entries_.size() > (use_ == Use::graph ? 8 : 64)) entries_.pop_back();
+    }
+    return entries_.front();
+  }
+
+  /// A plan whose guards hold, and whose assumptions start with those that a run has found.
+  Choice choose(const Key& key, const Assumptions& found) {
+    const std::lock_guard lock(mutex_);
+    Entry& entry = entry_for(key);
+    std::erase_if(entry.plans, [](const auto& plan) { return plan->guards().are_broken(); });
+    const auto plan = std::ranges::find_if(entry.plans, [&](const auto& candidate) {
+      return candidate->guards().settings_hold() &&
+             std::ranges::mismatch(found, candidate->assumptions()).in1 == found.end();
+    });
+    if (plan == entry.plans.end()) {
+      // The plans that were tried on the way here have not paid for anything.
+      if (!found.empty()) entry.replays = 0;
+      return {nullptr, std::exchange(entry.wait, std::max(entry.wait - 1, 0)) == 0};
+    }
+    if (found.empty() && ++entry.replays == Entry::replays_for_a_trace) {
+      entry.traces = std::max(entry.traces - 1, 0);
+      entry.replays = 0;
+      entry.wait /= 2;
+    }
+    std::rotate(entry.plans.begin(), plan, plan + 1);
+    return {entry.plans.front()};
+  }
+
+  Outcome trace(ArraysFunction f, std::span<const NDArray> arguments, const Key& key) {
+    constexpr std::size_t most_plans = 32;
+    compiling::Traced traced = compiling::PlanTracer::trace(f, arguments, use_ == Use::graph);
+    const auto plan = traced.trace ? std::make_shared<const Plan>(std::move(*traced.trace)) : nullptr;
+    const std::lock_guard lock(mutex_);
+    Entry& entry = entry_for(key);
+    entry.traces = std::min(entry.traces + 1, Entry::free_traces + Entry::most_doublings);
+    entry.wait = entry.traces > Entry::free_traces ? 1 << (entry.traces - Entry::free_traces) : 0;
+    if (plan != nullptr) entry.plans.insert(entry.plans.begin(), plan);
+    if (entry.plans.size() > most_plans) entry.plans.pop_back();
+    return {std::move(traced.results), plan, std::move(traced.reason)};
+  }
+
+  Use use_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;
+};
+
+PlanCache::PlanCache(Use use) : plans_(std::make_unique<Plans>(use)) {}
+PlanCache::~PlanCache() = default;
 
 PoolVector<NDArray> PlanCache::run(ArraysFunction f, std::span<const NDArray> arguments) {
-  const auto as_it_is = [&] { return pooled(f({arguments.begin(), arguments.end()})); };
-  // Tapes, profilers and graphs have to see each op.
-  if (interceptors.any_listening || substitution != nullptr ||
-      std::ranges::any_of(arguments, [](const NDArray& x) { return x.defined() && !has_data(storage(x)); })) {
-    return as_it_is();
-  }
-  Key key = key_of(arguments);
-  std::shared_ptr<const compiling::Executable> plan;
-  std::unique_lock lock(mutex_);
-  const auto entry = std::ranges::find_if(
-      entries_, [&](const Entry& e) { return e.key == key && (e.plan == nullptr || e.plan->guards_hold()); });
-  const bool is_first = entry == entries_.end(), traces = is_first ? use_ == Use::function : entry->provisional;
-  if (!is_first) {
-    entries_.splice(entries_.begin(), entries_, entry);
-    plan = entry->plan;
-  }
-  lock.unlock();
-  if (is_first && !traces) remember({key, nullptr, true});
-  if (!traces && (plan == nullptr || !plan->is_safe_for(arguments))) return as_it_is();
-  if (use_ == Use::function)
-    return traces ? pooled(trace(f, arguments, std::move(key), is_first)) : plan->run(arguments);
-  try {
-    return traces ? pooled(trace(f, arguments, key, false)) : plan->run(arguments);
-  } catch (const Error&) {
-    // The run has written nothing, so it can start again, and name the node if it fails too.
-    if (traces) remember({std::move(key), nullptr, false});
-  }
-  return as_it_is();
+  return plans_->run(f, arguments);
 }
 
-std::shared_ptr<PlanCache> new_plan_cache() { return std::make_shared<PlanCache>(PlanCache::Use::function); }
-
-PoolVector<NDArray> run_compiled(PlanCache& plans, ArraysFunction f, std::span<const NDArray> arguments) {
-  return plans.run(f, arguments);
+PlanReport PlanCache::explain(ArraysFunction f, std::span<const NDArray> arguments) {
+  return plans_->explain(f, arguments);
 }
 
-}  // namespace ndtape::detail
+}  // namespace detail
+
+std::string to_string(const PlanReport& report) {
+  if (!report.compiled) return "no plan, because " + report.reason;
+  std::string text =
+      fmt::format("{} step{}, {} bytes of scratch memory", report.steps, report.steps == 1 ? "" : "s", report.bytes);
+  for (const std::string& line : report.lines) text += "\n  " + line;
+  return text;
+}
+
+std::ostream& operator<<(std::ostream& stream, const PlanReport& report) { return stream << to_string(report); }
+
+}  // namespace ndtape

@@ -4,9 +4,9 @@
 #include <array>
 
 #include "formats/names.hpp"
-#include "graph/build.hpp"
-#include "graph/symbols.hpp"
-#include "runtime/nearest_name.hpp"
+#include "ndtape/core/nearest_name.hpp"
+#include "ndtape/graph/build.hpp"
+#include "ndtape/graph/symbols.hpp"
 
 namespace ndtape::detail::importing {
 namespace {
@@ -14,9 +14,7 @@ namespace {
 /// Stores an array as a constant that later uses of it will find.
 void add_shared_constant(GraphData& graph, const std::string& name, const NDArray& value) {
   const ValueId id = add_source(graph, NodeKind::constant, name, value, value);
-  const Storage& memory = storage(value);
-  graph.captured.emplace(std::pair(memory.id, std::uint64_t{memory.version}),
-                         std::pair<Layout, ValueId>(raw(value), id));
+  graph.captured[value] = id;
 }
 
 /// In a batch normalisation that is written out, often only the names that Keras and PyTorch give tell the statistics.

@@ -84,6 +84,7 @@ class ModelBuilder {
   const NodeOverride* override_for(std::string_view name, std::string_view op_type) const;
 
   const Unobserved unobserved_;
+  const HandlingFreeSizes handling_;
   const OutsideWorkspaces outside_;
   const ImportOptions& options_;
   Graph graph_;

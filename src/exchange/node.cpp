@@ -8,8 +8,8 @@
 
 #include "exchange/builder.hpp"
 #include "formats/names.hpp"
-#include "graph/symbols.hpp"
 #include "ndtape/dispatch/make_op.hpp"
+#include "ndtape/graph/symbols.hpp"
 
 namespace ndtape::detail::importing {
 namespace {

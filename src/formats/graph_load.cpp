@@ -5,8 +5,8 @@
 
 #include "formats/graph_format.hpp"
 #include "formats/safetensors.hpp"
-#include "graph/build.hpp"
 #include "ndtape/core/workspace.hpp"
+#include "ndtape/graph/build.hpp"
 #include "runtime/registry.hpp"
 #include "runtime/running.hpp"
 #include "runtime/visit_dtype.hpp"

@@ -2,7 +2,7 @@
 
 #include "formats/graph_format.hpp"
 #include "formats/safetensors.hpp"
-#include "graph/graph_data.hpp"
+#include "ndtape/graph/graph_data.hpp"
 #include "runtime/registry.hpp"
 
 namespace ndtape {

@@ -90,7 +90,7 @@ NpyWriter::NpyWriter(const NDArray& x) {
   header_ = npy_magic;
   header_ += {1, 0, static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256)};
   header_ += text;
-  for_each_listener([&](Interceptor& interceptor) { interceptor.before_read(x); });
+  announce_read(x);
 }
 
 void NpyWriter::write(std::ostream& stream) const {

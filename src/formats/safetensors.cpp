@@ -245,7 +245,7 @@ void write_safetensors(std::string_view caller, const std::string& path, const N
     const std::string header = speaking_of(fmt::format("cannot write \"{}\":", path), [&] {
       order = in_file_order(arrays);
       for (const Named* named : order) {
-        for_each_listener([&](Interceptor& interceptor) { interceptor.before_read(named->second); });
+        announce_read(named->second);
       }
       return format_header(order, metadata);
     });

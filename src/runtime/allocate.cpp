@@ -82,6 +82,7 @@ NDArray allocate(const Shape& shape, DType dtype) {
 }
 
 void describe_view(RawArray& view) {
+  view.shape.set_free_sizes({});
   const std::int64_t *sizes = view.shape.data(), *strides = view.strides.data();
   if (view.shape.rank() > max_rank) refuse_shape(view.shape);
   std::int64_t count = 1;
@@ -103,6 +104,10 @@ NDArray restrided(const NDArray& x, Layout layout) {
   static_cast<Layout&>(Internals::raw(result)) = std::move(layout);
   describe_view(Internals::raw(result));
   return result;
+}
+
+NDArray whole_storage(const NDArray& x) {
+  return restrided(x, {{static_cast<std::int64_t>(storage(x).bytes) / item_size(x.dtype())}, {1}, 0});
 }
 
 NDArray from_elements(const void* elements, const Shape& shape, DType dtype) {
@@ -164,7 +169,7 @@ NDArray borrow_memory(void* data, DType dtype, bool read_only, const Shape& shap
 bool owns_alone(const NDArray& x) noexcept {
   const Storage& memory = storage(x);
   return Internals::storage(x).unique() && !memory.exposed.load(std::memory_order_relaxed) && x.is_contiguous() &&
-         static_cast<std::size_t>(x.size() * item_size(x.dtype())) == memory.bytes;
+         static_cast<std::size_t>(raw(x).size * item_size(x.dtype())) == memory.bytes;
 }
 
 }  // namespace detail

@@ -16,12 +16,13 @@
 #include "runtime/arena.hpp"
 #include "runtime/memory_budget.hpp"
 #include "runtime/size_classes.hpp"
-#include "runtime/storage_ids.hpp"
 
 namespace ndtape {
 namespace detail {
 namespace {
 
+/// Each thread takes storage ids from a batch of its own.
+constexpr std::uint64_t id_batch = std::uint64_t{1} << 32;
 constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 #if defined(__SANITIZE_ADDRESS__)
@@ -155,18 +156,18 @@ MemoryBudget::Scope::Scope(MemoryBudget& budget) noexcept : outer_(std::exchange
 MemoryBudget::Scope::~Scope() { memory_budget = outer_; }
 
 std::uint64_t new_storage_id() noexcept {
-  // Threads reserve ids in batches, so that they rarely touch the shared counter.
-  constexpr std::uint64_t batch = 1 << 16;
-  static std::atomic<std::uint64_t> next_batch{batch};
+  static std::atomic<std::uint64_t> next_batch{id_batch};
   std::uint64_t& next = small_cache.next_id;
-  if (next % batch == 0) [[unlikely]]
-    next = next_batch.fetch_add(batch, std::memory_order_relaxed);
+  if (next % id_batch == 0) [[unlikely]]
+    next = next_batch.fetch_add(id_batch, std::memory_order_relaxed);
   return next++;
 }
 
-std::uint64_t first_of_fresh_storage_ids() noexcept {
-  small_cache.next_id = 0;
-  return new_storage_id();
+NewStorages::NewStorages() noexcept {
+  // Half a batch is more than any trace can use.
+  if (small_cache.next_id % id_batch > id_batch / 2) small_cache.next_id = 0;
+  first_ = new_storage_id();
+  end_ = (first_ / id_batch + 1) * id_batch;
 }
 
 Storage* allocate_storage(std::size_t bytes) {
@@ -182,7 +183,7 @@ Storage* allocate_storage(std::size_t bytes) {
   return new (block) Storage{.id = new_storage_id(),
                              .data = static_cast<char*>(block) + header_bytes,
                              .bytes = bytes,
-                             .size_class = static_cast<std::uint16_t>(size_class)};
+                             .size_class = static_cast<std::uint8_t>(size_class)};
 }
 
 void destroy_storage(Storage* storage) noexcept {

@@ -161,7 +161,7 @@ Storage* Arena::allocate(std::size_t bytes) {
   ++arrays_;
   set(in_use_, bytes_in_use() + capacity_of(tenancy_of(*header).size_class));
   void* const data = header->data;
-  const std::uint16_t header_class = header->size_class;
+  const std::uint8_t header_class = header->size_class;
   return new (header) Storage{.id = new_storage_id(),
                               .data = data,
                               .bytes = bytes,

@@ -127,7 +127,4 @@ inline bool has_data(const Storage& storage) noexcept {
   return storage.kind == Storage::Kind::in_workspace && !is_stale(storage);
 }
 
-/// Why a stale storage is so, in words that follow "it".
-std::string why_stale(const Storage& storage);
-
 }  // namespace ndtape::detail

@@ -1,8 +1,8 @@
 #include "ndtape/dispatch/dispatch.hpp"
 
 #include <algorithm>
+#include <cstring>
 
-#include "ndtape/dispatch/substitution.hpp"
 #include "ndtape/dispatch/symbol.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/promotion.hpp"
@@ -23,12 +23,6 @@ NDArray allocate_output(const Shape& shape, DType dtype) {
   return allocate(shape, dtype);
 }
 
-void run_kernel(Kernel kernel, const Call& call) {
-  const auto has_work = [](const NDArray& output) { return output.size() > 0 || !output.defined(); };
-  if (std::any_of(call.outputs.begin(), call.outputs.end(), has_work)) kernel(KernelCall(call));
-  notify(call);
-}
-
 NDArray run_into_new(const OpDef& op, Kernel kernel, Inputs inputs, const void* params, const Shape& shape,
                      DType dtype) {
   NDArray output = allocate_output(shape, dtype);
@@ -39,7 +33,7 @@ NDArray run_into_new(const OpDef& op, Kernel kernel, Inputs inputs, const void* 
 /// Whether an input that nobody needs any more can hold the result. An interceptor might need it, and the result
 /// must live where a new array would.
 bool can_hold(const NDArray& input, const Shape& shape, DType dtype) {
-  return !interceptors.any_listening && input.dtype() == dtype && owns_alone(input) && input.shape() == shape &&
+  return !interceptors.any_listening && input.dtype() == dtype && owns_alone(input) && raw(input).shape == shape &&
          arena_of(storage(input)) == thread_scopes.current;
 }
 
@@ -68,6 +62,14 @@ NDArray run_promoted(const OpDef& op, Operands operands, Promoted& promoted, con
     if (donor != nullptr && can_hold(*donor, shape, dtype))
       return run_over(*donor, op, promoted.kernel(), inputs, params);
   }
+  // An update of a few elements of an array that nobody else has need not copy the others.
+  if (NDArray* donor = op.updates_input ? expiring(operands[0]) : nullptr;
+      donor != nullptr && donor == &inputs[0] && owns_alone(*donor) &&
+      arena_of(storage(*donor)) == thread_scopes.current && std::ranges::count(operands, donor, &Operand::array) == 1 &&
+      may_write_at_once(op, *donor, operands)) {
+    write(op, promoted.kernel(), *donor, inputs, params);
+    return std::move(*donor);
+  }
   return run_into_new(op, promoted.kernel(), inputs, params, shape, dtype);
 }
 
@@ -83,11 +85,20 @@ NDArray run_view(const OpDef& op, const NDArray& x, const void* params) {
   return output;
 }
 
-const Symbol* first_symbol(Operands operands) {
+Symbol* first_symbol(Operands operands) {
   for (const Operand& operand : operands) {
-    if (const Symbol* symbol = operand.array() != nullptr ? symbol_of(*operand.array()) : nullptr) return symbol;
+    if (Symbol* symbol = operand.array() != nullptr ? symbol_of(*operand.array()) : nullptr) return symbol;
   }
   return nullptr;
+}
+
+NDArray run_unanswered(const OpDef& op, Operands operands, const void* params) {
+  Promoted promoted(op, operands, params);
+  if (op.form == Form::view) return run_view(op, promoted.inputs()[0], params);
+  if (promoted.computed() == promoted.common()) return run_promoted(op, operands, promoted, params);
+  const NDArray wide = run_promoted(op, operands, promoted, params);
+  const DType dtype = op.result(promoted.common(), params, 0);
+  return wide.dtype() == dtype ? wide : wide.astype(dtype);
 }
 
 [[gnu::noinline]] NDArray run_any(const OpDef& op, Operands operands, const void* params) {
@@ -99,13 +110,11 @@ const Symbol* first_symbol(Operands operands) {
     dispatch_into(op, {operand.array(), 1}, operands, params);
     return *operand.array();
   }
-  if (const Symbol* symbol = first_symbol(operands)) return std::move(symbol->apply(op, operands, params)[0]);
-  Promoted promoted(op, operands, params);
-  if (op.form == Form::view) return run_view(op, promoted.inputs()[0], params);
-  if (promoted.computed() == promoted.common()) return run_promoted(op, operands, promoted, params);
-  const NDArray wide = run_promoted(op, operands, promoted, params);
-  const DType dtype = op.result(promoted.common(), params, 0);
-  return wide.dtype() == dtype ? wide : wide.astype(dtype);
+  if (!interceptors.attended && first_symbol(operands) == nullptr) return run_unanswered(op, operands, params);
+  if (std::optional<Arrays> outputs = intercepted({op, operands, params})) return std::move((*outputs)[0]);
+  const HandlingFreeSizes handling;
+  const OpScope scope(op, Phase::forward);
+  return run_unanswered(op, operands, params);
 }
 
 /// Takes a short cut for the usual call: a few arrays of one dtype, for which the op has a kernel.
@@ -131,9 +140,9 @@ NDArray run_one(const OpDef& op, Operands operands, const void* params) {
   const Inputs inputs(arrays, count);
   const DType dtype = op.result(arrays[0]->dtype(), params, 0);
   if (!op.elementwise) return run_into_new(op, kernel, inputs, params, op.shape(inputs, params), dtype);
-  const Shape& shape = arrays[0]->shape();
+  const Shape& shape = raw(*arrays[0]).shape;
   for (int i = 1; i < count; ++i) {
-    if (arrays[i]->shape() != shape) return run_any(op, operands, params);
+    if (raw(*arrays[i]).shape != shape) return run_any(op, operands, params);
   }
   if (op.validate != nullptr) op.validate(inputs, params);
   for (const Operand& operand : operands) {
@@ -143,17 +152,11 @@ NDArray run_one(const OpDef& op, Operands operands, const void* params) {
   return run_into_new(op, kernel, inputs, params, shape, dtype);
 }
 
-[[gnu::noinline]] NDArray run_attended(const OpDef& op, Operands operands, const void* params) {
-  // A write opens its own scope.
-  if (std::any_of(operands.begin(), operands.end(), Internals::is_destination)) return run_any(op, operands, params);
-  const OpScope scope(op, Phase::forward);
-  return substitution != nullptr ? run_any(op, SubstitutedOperands(operands), params) : run_any(op, operands, params);
-}
-
 std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const Attrs& given) {
   const Attrs attrs = op.custom->with_defaults(given);
   const void* params = &attrs;
-  if (const Kernel kernel = inputs.size() > 0 ? op.kernel(current_backend, inputs[0].dtype()) : nullptr) {
+  const Kernel kernel = inputs.size() > 0 ? op.kernel(current_backend, inputs[0].dtype()) : nullptr;
+  if (kernel != nullptr || (interceptors.scoped && !interceptors_let_run({op, inputs, {}, params}))) {
     std::vector<NDArray> outputs;
     for (const ArraySpec& spec : op.custom->infer(inputs, attrs)) outputs.push_back(allocate(spec.shape, spec.dtype));
     run_kernel(kernel, {op, inputs, outputs, params});
@@ -170,7 +173,6 @@ std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const Attrs& giv
 }
 
 std::vector<NDArray> run_several(const OpDef& op, Operands operands, const void* params) {
-  if (const Symbol* symbol = first_symbol(operands)) return symbol->apply(op, operands, params);
   const Promoted promoted(op, operands, params);
   const Inputs inputs = promoted.inputs();
   if (op.form == Form::custom) return run_custom(op, inputs, *static_cast<const Attrs*>(params));
@@ -209,21 +211,79 @@ std::vector<Shape> output_shapes(const OpDef& op, Inputs inputs, const void* par
   return op.shapes != nullptr ? op.shapes(inputs, params) : std::vector<Shape>{output_shape(op, inputs, params)};
 }
 
+void rethrow_as(const OpDef& op, const Error& error) {
+  const bool nested = op.form == Form::custom && error.op() != unnamed && error.op() != op.name;
+  throw Error(op.name, nested ? error.what() : error.cause());
+}
+
+void pass_lineage_on(const Call& call) noexcept {
+  if (call.op.form == Form::view || call.op.form == Form::composite) return;
+  for (const NDArray& output : call.outputs) {
+    if (!call.op.traits.stops_gradient && !call.op.traits.shapes_only) {
+      for (int i = 0; i < call.inputs.size(); ++i)
+        pass_lineage_on(storage(call.inputs[i]), storage(output), call.in_place);
+    } else if (!call.in_place) {
+      // It may lie where its input did.
+      storage(output).lineage.store(0, std::memory_order_relaxed);
+      storage(output).parameter.store(0, std::memory_order_relaxed);
+    }
+  }
+}
+
+// A recorder has to mark a result's free sizes before a tape notes its shape.
+void notify_listeners(const Call& call) {
+  if (!interceptors.scoped) return for_each_listener([&](Interceptor& one) { one.ran(call); });
+  for (const bool tapes : {false, true}) {
+    for_each_listener([&](Interceptor& one) {
+      if (one.traits.differentiates == tapes) one.ran(call);
+    });
+  }
+}
+
+bool interceptors_let_run(const Call& call) {
+  bool runs = true;
+  for_each_listener([&](Interceptor& one) { runs = one.lets_run(call) && runs; });
+  for (const NDArray& output : runs || call.in_place ? std::span<NDArray>() : call.outputs)
+    std::memset(raw(output).base, 0, storage(output).bytes);
+  return runs;
+}
+
+std::optional<Arrays> intercepted(const Request& request) {
+  for (Interceptor* one = interceptors.answering ? interceptors.top : nullptr; one != nullptr; one = one->next()) {
+    if (std::optional<Arrays> outputs = one->answer(request)) return outputs;
+  }
+  Symbol* symbol = request.targets.empty() ? first_symbol(request.operands) : nullptr;
+  return symbol != nullptr ? symbol->answer(request) : std::nullopt;
+}
+
 NDArray dispatch(const OpDef& op, Operands operands, const void* params) {
-  return as_op(op, [&] {
-    if (substitution != nullptr || interceptors.scoped) [[unlikely]]
-      return run_attended(op, operands, params);
-    return run_one(op, operands, params);
-  });
+  return as_op(op,
+               [&] { return interceptors.attended ? run_any(op, operands, params) : run_one(op, operands, params); });
 }
 
 std::vector<NDArray> dispatch_all(const OpDef& op, Operands operands, const void* params) {
   if (op.shapes == nullptr && op.form != Form::custom) return {dispatch(op, operands, params)};
-  const OpScope scope(op, Phase::forward);
   return as_op(op, [&] {
-    if (substitution != nullptr) [[unlikely]]
-      return run_several(op, SubstitutedOperands(operands), params);
+    if (std::optional<Arrays> outputs = intercepted({op, operands, params})) return std::move(*outputs);
+    const HandlingFreeSizes handling;
+    const OpScope scope(op, Phase::forward);
     return run_several(op, operands, params);
+  });
+}
+
+Arrays perform(const Request& request) {
+  if (request.targets.empty()) return dispatch_all(request.op, request.operands, request.params);
+  request.assigns ? dispatch_assign(request.targets[0], request.operands[0])
+                  : dispatch_into(request.op, request.targets, request.operands, request.params);
+  return {};
+}
+
+void annotate(const OpDef& op, std::span<const NDArray> inputs, std::span<NDArray> outputs, const void* params) {
+  std::vector<const NDArray*> pointers;
+  for (const NDArray& x : inputs) pointers.push_back(&x);
+  const Call call{op, {pointers.data(), static_cast<int>(pointers.size())}, outputs, params};
+  for_each_listener([&](Interceptor& one) {
+    if (one.traits.differentiates) one.ran(call);
   });
 }
 

@@ -2,7 +2,6 @@
 
 #include "ndtape/core/ndarray.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
-#include "ndtape/dispatch/substitution.hpp"
 #include "ndtape/dispatch/symbol.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/copy.hpp"
@@ -16,7 +15,7 @@ using detail::fail;
 
 /// The array that stands in for `x` during a gradient check; undefined where there is none.
 NDArray stand_in_for(const NDArray& x) {
-  if (detail::substitution == nullptr) return {};
+  if (!detail::interceptors.answering) return {};
   NDArray other = detail::substituted(x);
   return shares_storage(other, x) ? NDArray() : std::move(other);
 }
@@ -26,7 +25,7 @@ void announce_read(std::string_view caller, const NDArray& x, DType wanted) {
   if (is_complex(x.dtype()) && !is_complex(wanted) && wanted != DType::boolean) {
     fail(caller, "{} to {} would drop the imaginary part; take real() or abs() first", x.dtype(), wanted);
   }
-  detail::for_each_listener([&](detail::Interceptor& interceptor) { interceptor.before_read(x); });
+  detail::announce_read(x);
 }
 
 Scalar read(const RawArray& x, std::int64_t offset) {
@@ -56,11 +55,7 @@ void detail::require_data(std::string_view caller, const NDArray& x, std::string
 bool detail::has_foreign_booleans(const NDArray& x) {
   if (x.dtype() != DType::boolean || !x.defined() || !storage(x).exposed || !has_data(storage(x))) return false;
   const RawArray& view = raw(x);
-  Shape distinct = view.shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (view.strides[axis] == 0 && distinct[axis] > 1) distinct[axis] = 1;
-  }
-  const StridedLoop<1> loop(distinct, {&view});
+  const StridedLoop<1> loop(without_repeats(view).shape, {&view});
   const std::int64_t stride = loop.axis(0).strides[0];
   std::uint8_t all_bits = 0;
   loop.for_each_run(0, loop.size(), [&](const auto& at, std::int64_t count) {
@@ -79,6 +74,16 @@ bool detail::has_foreign_booleans(const NDArray& x) {
 void detail::require_plain_booleans(std::string_view caller, const NDArray& x) {
   if (has_foreign_booleans(x))
     fail(caller, "the boolean array holds bytes besides 0 and 1, which C++ cannot read as bool; copy() it first");
+}
+
+const Shape& NDArray::marked_shape() const noexcept {
+  if (detail::interceptors.handling_free_sizes > 0) return raw_.shape;
+  if (const detail::Symbol* symbol = detail::symbol_of(*this)) return symbol->shape();
+  const Shape* marked = &raw_.shape;
+  detail::for_each_listener([&](detail::Interceptor& one) {
+    if (const Shape* shape = one.marked_shape(*this)) marked = shape;
+  });
+  return *marked;
 }
 
 Scalar NDArray::only_element(std::string_view caller, DType wanted) const {

@@ -1,4 +1,4 @@
-#include "runtime/nearest_name.hpp"
+#include "ndtape/core/nearest_name.hpp"
 
 #include <algorithm>
 #include <numeric>

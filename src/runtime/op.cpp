@@ -43,6 +43,7 @@ NDArray detail::without_data(const ArraySpec& spec) {
 }
 
 std::vector<ArraySpec> detail::infer(const OpDef& op, Operands operands, const void* params) {
+  const HandlingFreeSizes handling;
   const DType common = common_type(op, operands, params);
   std::vector<NDArray> arrays;
   std::vector<const NDArray*> pointers;

@@ -8,8 +8,8 @@
 #include <pthread.h>
 
 #include "ndtape/core/error.hpp"
+#include "ndtape/core/thread_limit.hpp"
 #include "runtime/openmp.hpp"
-#include "runtime/thread_limit.hpp"
 #include "runtime/workers.hpp"
 
 namespace ndtape {

@@ -1,10 +1,11 @@
 #include "runtime/registry.hpp"
 
+#include <algorithm>
 #include <mutex>
 
+#include "ndtape/core/nearest_name.hpp"
 #include "ndtape/dispatch/dispatch.hpp"
 #include "ndtape/dispatch/make_op.hpp"
-#include "runtime/nearest_name.hpp"
 #include "runtime/replaced_kernels.hpp"
 
 namespace ndtape {
@@ -21,8 +22,6 @@ struct Registry {
     add_network_ops(table);
     add_training_ops(table);
     add_optimizer_ops(table);
-    add_onnx_ops(table);
-    add_tensorflow_ops(table);
     add_reference_kernels(table);
     add_cpu_kernels(table);
   }
@@ -82,7 +81,11 @@ void OpTable::add_kernel(std::string_view op, Backend backend, DType dtype, Kern
   if (definition.kernel(Backend::cpu, dtype) == nullptr) definition.replace_kernel(Backend::cpu, dtype, kernel);
 }
 
-const Op* registered_op(std::string_view name) {
+void extend_table(void (*add)(OpTable&)) { with_table(add); }
+
+const Op& op_in_table(std::string_view caller, std::string_view name) { return find(caller, name); }
+
+const Op* op_in_table(std::string_view name) {
   return with_table([&](const OpTable& table) {
     const auto found = table.ops().find(name);
     return found != table.ops().end() ? &found->second : nullptr;
@@ -106,18 +109,16 @@ const OpDef& builtin_op(std::string_view name) { return definition_of(find("find
 BackendScope::BackendScope(Backend backend) noexcept : outer_(std::exchange(detail::current_backend, backend)) {}
 BackendScope::~BackendScope() { detail::current_backend = outer_; }
 
-const Op& find_op(std::string_view name) { return detail::find("find_op", name); }
-
-std::vector<Op> list_ops() {
-  return detail::with_table([](const detail::OpTable& table) {
+std::vector<Op> detail::ops_in_table() {
+  return with_table([](const OpTable& table) {
     std::vector<Op> ops;
     for (const auto& [name, op] : table.ops()) ops.push_back(op);
     return ops;
   });
 }
 
-void register_op(const Op& op) {
-  detail::with_table([&](detail::OpTable& table) { table.add(definition_of(op).shared_from_this()); });
+void detail::add_to_table(const Op& op) {
+  with_table([&](OpTable& table) { table.add(definition_of(op).shared_from_this()); });
 }
 
 Kernel register_kernel(std::string_view op, Backend backend, DType dtype, Kernel kernel) {

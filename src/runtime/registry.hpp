@@ -25,8 +25,15 @@ class OpTable {
   std::map<std::string, Op, std::less<>> ops_;
 };
 
-/// Null where no op has this name.
+/// Null where no op has this name. Like `find_op`, it brings in the importers, whose ops saved graphs may hold.
 const Op* registered_op(std::string_view name);
+
+// The process's table as it is, with or without the importers' ops.
+void extend_table(void (*add)(OpTable&));
+void add_to_table(const Op& op);
+const Op& op_in_table(std::string_view caller, std::string_view name);
+const Op* op_in_table(std::string_view name);
+std::vector<Op> ops_in_table();
 
 // Called by name when the registry is first used, because static linking drops static initialisers.
 void add_elementwise_ops(OpTable& table);

@@ -1,34 +1,48 @@
 #pragma once
 
-// What the door's ways of running an op have in common.
+// What dispatch's ways of running an op have in common.
 
-#include "ndtape/dispatch/interceptor.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
+#include "ndtape/dispatch/lineage.hpp"
 #include "ndtape/dispatch/op_def.hpp"
 
 namespace ndtape::detail {
 
-/// Runs `work` and puts the op's name on any Error. Inside a custom op, the name of the op that failed stays too.
-template <class Work> decltype(auto) as_op(const OpDef& op, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    const bool nested = op.form == OpDef::Form::custom && error.op() != unnamed && error.op() != op.name;
-    throw Error(op.name, nested ? error.what() : error.cause());
-  }
+void pass_lineage_on(const Call& call) noexcept;
+void notify_listeners(const Call& call);
+
+/// Tells the interceptors that an op has run.
+inline void notify(const Call& call) {
+  if (passes_lineage_on()) [[unlikely]]
+    pass_lineage_on(call);
+  if (interceptors.any_listening) [[unlikely]]
+    notify_listeners(call);
 }
 
-inline void notify(const Call& call) {
-  if (interceptors.any_listening) [[unlikely]]
-    for_each_listener([&](Interceptor& interceptor) { interceptor.ran(call); });
+/// Whether every interceptor lets the kernel run. If not, the call's new outputs have been zeroed.
+bool interceptors_let_run(const Call& call);
+
+/// Runs the kernel, unless there is nothing to compute, and tells the interceptors.
+inline void run_kernel(Kernel kernel, const Call& call) {
+  bool has_work = false;
+  for (const NDArray& output : call.outputs) has_work = has_work || raw(output).size > 0 || !output.defined();
+  if ((!interceptors.scoped || interceptors_let_run(call)) && has_work) kernel(KernelCall(call));
+  notify(call);
 }
+
+/// The answer of the first interceptor that has one, or else that of the graph that an operand belongs to.
+std::optional<Arrays> intercepted(const Request& request);
+
+/// Whether no interceptor has to see the op's result before it is written over `target`.
+bool may_write_at_once(const OpDef& op, const NDArray& target, Operands operands);
+
+/// Runs a kernel op over `target`, which it may be given as an input.
+void write(const OpDef& op, Kernel kernel, const NDArray& target, Inputs inputs, const void* params);
 
 /// The shape of the output of a kernel or composite op that has one.
 Shape output_shape(const OpDef& op, Inputs inputs, const void* params);
 
 /// The shapes of the outputs of any kernel or composite op.
 std::vector<Shape> output_shapes(const OpDef& op, Inputs inputs, const void* params);
-
-/// Writes `source`, broadcast and converted, over `target`.
-void assign(const NDArray& target, const Operand& source);
 
 }  // namespace ndtape::detail

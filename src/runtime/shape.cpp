@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include "ndtape/dispatch/interceptor.hpp"
+
 namespace ndtape {
 namespace {
 
@@ -19,6 +21,30 @@ std::int64_t* heap_copy(const std::int64_t* sizes, std::size_t count, std::size_
 }  // namespace
 
 void Shape::fail_axis(int axis) const { detail::fail("Shape", "axis {} is out of range for {}", axis, *this); }
+
+// A recording's sizes are the true ones once it has ended, and on other threads.
+void Shape::check_fixed(int first_axis, int end_axis) const {
+  if (detail::interceptors.handling_free_sizes > 0) return;
+  for (int axis = first_axis; axis < end_axis; ++axis) {
+    const bool is_unknown = data()[axis] == detail::unknown_size;
+    if (!free_.has(axis) || (!is_unknown && !detail::interceptors.records_free_sizes)) continue;
+    detail::fail(
+        "Shape",
+        "size {} of {} is free, so it is no number until the graph runs; shape_of() gives the sizes as an array", axis,
+        with_free_sizes_unknown());
+  }
+}
+
+Shape Shape::with_free_sizes_unknown() const {
+  Shape shape = *this;
+  shape.free_ = {};
+  // A graph's variable has its -1 in place, and the marks are coarse past the first few axes.
+  if (!free_ || std::ranges::count(shape, detail::unknown_size) > 0) return shape;
+  for (int axis = 0; axis < rank_; ++axis) {
+    if (free_.has(axis)) shape[axis] = detail::unknown_size;
+  }
+  return shape;
+}
 
 void Shape::copy_to_heap() { sizes_.heap = heap_copy(sizes_.heap, size(), size()); }
 
@@ -35,7 +61,7 @@ void Shape::push_to_heap(std::int64_t value) {
 void Shape::free_heap() noexcept { delete[] sizes_.heap; }
 
 std::string to_string(const Shape& shape) {
-  return shape.rank() < 0 ? "[...]" : fmt::format("[{}]", fmt::join(shape, ", "));
+  return shape.rank() < 0 ? "[...]" : fmt::format("[{}]", fmt::join(shape.data(), shape.end(), ", "));
 }
 
 std::ostream& operator<<(std::ostream& stream, const Shape& shape) { return stream << to_string(shape); }
@@ -43,7 +69,7 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape) { return stre
 namespace detail {
 
 bool is_concrete(const Shape& shape) {
-  return shape.rank() >= 0 && std::none_of(shape.begin(), shape.end(), [](std::int64_t size) { return size < 0; });
+  return shape.rank() >= 0 && std::none_of(shape.data(), shape.end(), [](std::int64_t size) { return size < 0; });
 }
 
 std::int64_t element_count(const Shape& shape) {
@@ -89,12 +115,12 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
 
 bool broadcasts_to(const Shape& from, const Shape& to) {
   return from.rank() <= to.rank() &&
-         std::equal(from.begin(), from.end(), to.end() - from.rank(),
+         std::equal(from.data(), from.end(), to.end() - from.rank(),
                     [](std::int64_t size, std::int64_t wanted) { return size == 1 || sizes_agree(size, wanted); });
 }
 
 bool shapes_agree(const Shape& a, const Shape& b) {
-  return a.rank() < 0 || b.rank() < 0 || std::equal(a.begin(), a.end(), b.begin(), b.end(), sizes_agree);
+  return a.rank() < 0 || b.rank() < 0 || std::equal(a.data(), a.end(), b.data(), b.end(), sizes_agree);
 }
 
 }  // namespace detail

@@ -26,8 +26,14 @@ constexpr std::size_t capacity_of(int size_class) {
 }
 
 inline constexpr int class_count = class_of(largest_request) + 1;
+static_assert(class_count <= 256);
 
-inline Storage* pop(Storage*& list) noexcept { return std::exchange(list, list->next_free); }
+inline Storage* pop(Storage*& list) noexcept {
+  Storage* const block = std::exchange(list, list->next_free);
+  // The link lay in its place.
+  block->lender = nullptr;
+  return block;
+}
 inline void push(Storage*& list, Storage* block) noexcept { block->next_free = std::exchange(list, block); }
 
 }  // namespace ndtape::detail

@@ -1,7 +1,8 @@
-// The door's way of writing over existing arrays.
+// Dispatch's way of writing over existing arrays.
 
-#include "ndtape/dispatch/substitution.hpp"
 #include "ndtape/dispatch/symbol.hpp"
+#include "ndtape/ops/copies.hpp"
+#include "ndtape/ops/views.hpp"
 #include "runtime/promotion.hpp"
 #include "runtime/running.hpp"
 
@@ -51,29 +52,9 @@ bool can_write_directly(const OpDef& op, const NDArray& target, Inputs inputs) {
   return true;
 }
 
-/// Whether an interceptor has to see the result before it is written.
-bool needs_own_result(const NDArray& target, Operands operands) {
-  if (!interceptors.any_listening) return false;
-  bool vetted = false;
-  for_each_listener([&](const Interceptor& interceptor) { vetted |= interceptor.vets_results(); });
-  if (vetted) return true;
-  for (const Operand& operand : operands) {
-    if (operand.array() != nullptr && operand.array()->defined() && is_followed(*operand.array())) return true;
-  }
-  return is_followed(target);
-}
-
-void write(const OpDef& op, Kernel kernel, const NDArray& target, Inputs inputs, const void* params) {
-  announce_write(target, false);
-  // Kernels take their outputs' handles to be theirs, but only `size_output` changes one, and it is not called here.
-  const Call call{op, inputs, {const_cast<NDArray*>(&target), 1}, params, true};
-  if (target.size() > 0) kernel(KernelCall(call));
-  notify(call);
-}
-
 /// Returns false, having done nothing, where the result has to be computed apart and then copied.
 bool try_direct(const OpDef& op, const NDArray& target, Operands operands, const void* params) {
-  if (op.form != OpDef::Form::kernel || op.shapes != nullptr || needs_own_result(target, operands)) return false;
+  if (op.form != OpDef::Form::kernel || op.shapes != nullptr || !may_write_at_once(op, target, operands)) return false;
   const OpScope scope(op, Phase::forward);
   const Promoted promoted(op, operands, params);
   const Shape shape = output_shape(op, promoted.inputs(), params);
@@ -91,7 +72,7 @@ bool try_direct(const OpDef& op, const NDArray& target, Operands operands, const
 bool try_update(const OpDef& op, std::span<const NDArray> targets, Operands operands, const void* params) {
   if (std::ssize(targets) != op.updated_inputs || targets.size() > operands.size()) return false;
   for (std::size_t k = 0; k < targets.size(); ++k) {
-    if (!targets[k].is_contiguous() || needs_own_result(targets[k], operands)) return false;
+    if (!targets[k].is_contiguous() || !may_write_at_once(op, targets[k], operands)) return false;
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const NDArray* input = operands[i].array();
       if (input == nullptr ||
@@ -106,8 +87,7 @@ bool try_update(const OpDef& op, std::span<const NDArray> targets, Operands oper
   op.validate(promoted.inputs(), params);
   for (const NDArray& target : targets) announce_write(target, false);
   const Call call{op, promoted.inputs(), {const_cast<NDArray*>(targets.data()), targets.size()}, params, true};
-  if (targets[0].size() > 0) promoted.kernel()(KernelCall(call));
-  notify(call);
+  run_kernel(promoted.kernel(), call);
   return true;
 }
 
@@ -115,12 +95,13 @@ bool try_update(const OpDef& op, std::span<const NDArray> targets, Operands oper
 NDArray without_spare_axes(const NDArray& source, int rank) {
   const int spare = source.rank() - rank;
   if (spare <= 0 || element_count(sub_shape(source.shape(), 0, spare)) != 1) return source;
-  return restrided(source, {sub_shape(source.shape(), spare, source.rank()),
-                            sub_shape(source.strides(), spare, source.rank()), raw(source).offset});
+  Ints axes;
+  for (int axis = 0; axis < spare; ++axis) axes.push_back(axis);
+  return squeeze(source, axes);
 }
 
 void copy_over(const NDArray& target, const Operand& operand) {
-  static const OpDef& copy = builtin_op("copy");
+  const OpDef& copy = op_of<ops::Copy>();
   check_writable(target);
   if (operand.array() != nullptr) require_data(unnamed, *operand.array(), "the array to copy from");
   if (is_complex(operand_dtype(operand)) && !is_complex(target.dtype())) {
@@ -174,17 +155,40 @@ void run_into(const OpDef& op, std::span<const NDArray> outputs, Operands operan
 
 }  // namespace
 
-void assign(const NDArray& target, const Operand& source) {
-  if (substitution == nullptr) return copy_over(target, source);
-  copy_over(substituted(target), Operands(SubstitutedOperands({&source, 1}))[0]);
+bool may_write_at_once(const OpDef& op, const NDArray& target, Operands operands) {
+  if (!interceptors.any_listening) return true;
+  bool vetted = false;
+  for_each_listener([&](const Interceptor& one) { vetted |= one.traits.vets_results; });
+  if (vetted) return false;
+  const Saves saves = op.saves_for(0) | op.saves_for(1);
+  if (op.updates_input && !saves.outputs && !saves.inputs.contains(0) && operands[0].array() != nullptr &&
+      shares_storage(*operands[0].array(), target) && same_elements(raw(*operands[0].array()), raw(target)))
+    return true;
+  for (const Operand& operand : operands) {
+    if (operand.array() != nullptr && operand.array()->defined() && is_followed(*operand.array())) return false;
+  }
+  return !is_followed(target);
+}
+
+void write(const OpDef& op, Kernel kernel, const NDArray& target, Inputs inputs, const void* params) {
+  announce_write(target, false);
+  // Kernels take their outputs' handles to be theirs, but only `size_output` changes one, and it is not called here.
+  run_kernel(kernel, {op, inputs, {const_cast<NDArray*>(&target), 1}, params, true});
+}
+
+void dispatch_assign(const NDArray& target, const Operand& source) {
+  if (interceptors.answering &&
+      intercepted({op_of<ops::Copy>(), {&source, 1}, &OwnedParams::nothing, {&target, 1}, true}))
+    return;
+  const HandlingFreeSizes handling;
+  copy_over(target, source);
 }
 
 void dispatch_into(const OpDef& op, std::span<const NDArray> outputs, Operands operands, const void* params) {
   as_op(op, [&] {
-    if (substitution == nullptr) return run_into(op, outputs, operands, params);
-    std::vector<NDArray> targets;
-    for (const NDArray& output : outputs) targets.push_back(substituted(output));
-    run_into(op, targets, SubstitutedOperands(operands), params);
+    if (interceptors.answering && !outputs.empty() && intercepted({op, operands, params, outputs})) return;
+    const HandlingFreeSizes handling;
+    run_into(op, outputs, operands, params);
   });
 }
 

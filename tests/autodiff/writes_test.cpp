@@ -145,5 +145,25 @@ TEST(TapedWrites, ThroughAPointerToAResultAreAnErrorButReadsAreNot) {
   EXPECT_THAT(gradient_of(with_first(1), counting({2})), Are({1, 1}));
 }
 
+TEST(Writes, AreBeforeAWatchThatComesAfterThem) {
+  const NDArray w = scalar(3.0);
+  Tape tape({.reusable = true});
+  tape.watch(w);
+  w *= 0.5;
+  tape.watch(w);
+  EXPECT_THAT(tape.gradient(w * w, w), Are({3}));
+}
+
+TEST(Writes, ByTheOwnerOfBorrowedMemoryAreSeenBetweenItsUses) {
+  double factor = 2;
+  const NDArray borrowed = borrow(&factor, {});
+  const auto f = [&](const NDArray& x) {
+    const NDArray y = x * borrowed * borrowed;
+    factor = 5;
+    return y * borrowed;
+  };
+  EXPECT_THAT(gradient_of(f, scalar(1.0)), Are({20}));
+}
+
 }  // namespace
 }  // namespace ndtape::test

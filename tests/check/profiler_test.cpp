@@ -61,7 +61,7 @@ TEST(Profiler, CountsAWriteOnceAndAFailedOpNever) {
   x += x;
   EXPECT_THROW(x * longer, Error);
   EXPECT_THAT(names_in(profiler), ElementsAre("add"));
-  // The cast makes the door give up its first, direct attempt.
+  // The cast makes dispatch give up its first, direct attempt.
   x.astype(DType::float32) += x;
   EXPECT_EQ(row_of(profiler, "add").forward.calls, 2);
 }

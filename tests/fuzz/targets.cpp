@@ -27,10 +27,10 @@ void use(const NamedArrays& arrays) {
 
 void use(const Graph& graph) {
   to_string(graph);
-  if (!std::ranges::all_of(graph.variables(), [](const Variable& x) { return is_small(x.shape()); })) return;
+  if (!std::ranges::all_of(graph.variables(), [](const Variable& x) { return is_small(ArraySpec(x).shape); })) return;
   NamedArrays feeds;
   for (const Variable& input : graph.inputs()) {
-    Shape shape = input.rank() < 0 ? Shape{2} : input.shape();
+    Shape shape = input.rank() < 0 ? Shape{2} : ArraySpec(input).shape;
     std::ranges::replace(shape, -1, 2);
     feeds.emplace(input.name(), ones(shape, input.dtype()));
   }

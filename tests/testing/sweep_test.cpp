@@ -50,6 +50,14 @@ class PlantedFault final : private detail::Backward {
   detail::Layout layout(int input) const override { return pass_->layout(input); }
   const NDArray& upstream(int output) const override { return pass_->upstream(output); }
 
+  NDArray take_upstream() override { return pass_->take_upstream(); }
+  void add_gradients_of(detail::ArraysFunction equivalent) override { detail::add_gradients_of(*this, equivalent); }
+  void add_sparse(int input, detail::FunctionRef<void(const NDArray&)> add_in_place) override {
+    const NDArray gradient = zeros(layout(input).shape, upstream(0).dtype());
+    add_in_place(gradient);
+    add(input, gradient);
+  }
+
   void add(int input, NDArray gradient) override {
     if (input == input_ && gradient.defined() && gradient.size() > 0) {
       gradient = gradient * (fault_ == Fault::scale ? 1.001 : fault_ == Fault::negate ? -1.0 : 1.0);

@@ -8,18 +8,14 @@
 #include <utility>
 #include <vector>
 
-#include "ndtape/core/function_ref.hpp"
-#include "ndtape/core/ndarray.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 
 namespace ndtape::detail {
-
-using Arrays = std::vector<NDArray>;
-using ArraysFunction = FunctionRef<Arrays(const Arrays&)>;
 
 /// A function of more arrays than this takes them as a std::vector.
 inline constexpr std::size_t max_array_parameters = 12;
 
-/// An array, or a range, pair or tuple of them, as a list.
+/// An array, a range, pair or tuple of them, or a value with its derivatives, as a list.
 template <class Result> Arrays as_arrays(Result&& result) {
   using Plain = std::remove_cvref_t<Result>;
   if constexpr (std::is_base_of_v<NDArray, Plain>) {
@@ -28,11 +24,33 @@ template <class Result> Arrays as_arrays(Result&& result) {
     return arrays;
   } else if constexpr (std::is_same_v<Plain, Arrays>) {
     return std::forward<Result>(result);
+  } else if constexpr (requires { result.value, result.derivative; }) {
+    Arrays arrays = as_arrays(result.derivative);
+    arrays.insert(arrays.begin(), result.value);
+    return arrays;
   } else {
     static_assert(
         requires { std::tuple_size<Plain>::value; },
         "the function must return an NDArray, or a std::vector, std::array, std::pair or std::tuple of them");
     return std::apply([](const auto&... arrays) { return Arrays{arrays...}; }, result);
+  }
+}
+
+/// The inverse of `as_arrays`.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): most results are moved out of it
+template <class Result, class List> Result from_arrays([[maybe_unused]] List arrays) {
+  if constexpr (std::is_same_v<Result, NDArray>) {
+    return std::move(arrays[0]);
+  } else if constexpr (std::is_same_v<Result, Arrays>) {
+    return {arrays.begin(), arrays.end()};
+  } else if constexpr (requires(Result both) { both.value, both.derivative; }) {
+    NDArray value = std::move(arrays[0]);
+    arrays.erase(arrays.begin());
+    return {std::move(value), from_arrays<decltype(Result::derivative)>(std::move(arrays))};
+  } else if constexpr (!std::is_void_v<Result>) {
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return Result{std::move(arrays[I])...};
+    }(std::make_index_sequence<std::tuple_size_v<Result>>());
   }
 }
 
@@ -81,6 +99,27 @@ template <class F, class... Leading> Arrays call_with(F& f, Arrays arrays, Leadi
 /// `f` as a function from a list to a list. It refers to `f`.
 template <class F> auto on_lists(F& f) {
   return [&f](const Arrays& arrays) { return call_with(f, arrays); };
+}
+
+/// `f(x)`, every array of which is defined. An Error that names no op gets the caller's name.
+inline Arrays call(std::string_view caller, ArraysFunction f, const Arrays& x) {
+  try {
+    Arrays y = f(x);
+    for (const NDArray& output : y) {
+      if (!output.defined()) refuse("the function returned an undefined array");
+    }
+    return y;
+  } catch (const Error& error) {
+    if (error.op() != unnamed) throw;
+    throw Error(caller, error.cause());
+  }
+}
+
+/// The same for a function that must return one array.
+inline NDArray call_for_one(std::string_view caller, ArraysFunction f, const Arrays& x) {
+  Arrays y = call(caller, f, x);
+  if (y.size() != 1) fail(caller, "the function returned {} arrays, not one", y.size());
+  return std::move(y[0]);
 }
 
 }  // namespace ndtape::detail

@@ -1,59 +1,14 @@
 #pragma once
 
-#include <functional>
 #include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "ndtape/autodiff/callable.hpp"
-#include "ndtape/dispatch/op.hpp"
+#include "ndtape/autodiff/custom_body.hpp"
 
 namespace ndtape {
 namespace detail {
-class Custom;
-}
-
-/// What a custom op's forward and backward get if their first parameter is an `OpContext&`.
-class OpContext {
- public:
-  /// The call's attributes, with the op's defaults for those not given.
-  const Attrs& attrs() const noexcept { return attrs_; }
-
-  /// In the forward: keeps an intermediate array for the backward. An op that does has no second derivative through it.
-  void save(NDArray array) { saved_.push_back(std::move(array)); }
-  /// The saved arrays, in the order of saving.
-  const NDArray& saved(int index) const;
-
-  /// In the backward: whether this input's gradient is wanted. If not, it may be returned as an undefined array.
-  bool needs_gradient(int input) const;
-
- private:
-  friend class detail::Custom;
-  explicit OpContext(Attrs attrs) : attrs_(std::move(attrs)) {}
-
-  Attrs attrs_;
-  std::vector<NDArray> saved_;
-  std::vector<bool> needed_;
-};
-
-struct CustomOpOptions {
-  /// The outputs' shapes and dtypes from the inputs'. Each call is held to it, and `infer` needs it.
-  std::function<std::vector<ArraySpec>(const std::vector<ArraySpec>& inputs, const Attrs& attrs)> shape_rule = {};
-  /// The dtypes that the op computes in; by default any. Integer inputs beside floating ones are not held to them.
-  std::vector<DType> dtypes = {};
-  /// The op's attributes and their defaults. If there are any, a call may give no others.
-  Attrs attrs = {};
-};
-
-namespace detail {
-
-using ForwardFunction = std::function<Arrays(OpContext&, const Arrays& inputs)>;
-using BackwardFunction =
-    std::function<Arrays(OpContext&, const Arrays& upstream, const Arrays& outputs, const Arrays& inputs)>;
-
-Op make_custom_op(std::string_view name, ForwardFunction forward, BackwardFunction backward,
-                  const CustomOpOptions& options);
 
 /// A generic lambda is only tried on a std::vector where it takes no arrays, since its body might not compile for one.
 template <class F> constexpr bool takes_no_context() {
@@ -105,7 +60,11 @@ class CustomOp : public Op {
   NDArray operator()(const Inputs&... inputs) const {
     return (*this)(std::vector<NDArray>{inputs...}, {});
   }
-  NDArray operator()(const std::vector<NDArray>& inputs, const Attrs& attrs) const;
+  NDArray operator()(const std::vector<NDArray>& inputs, const Attrs& attrs) const {
+    std::vector<NDArray> outputs = run(inputs, attrs);
+    if (outputs.size() != 1) detail::fail(name(), "it has {} outputs; call run() to get them", outputs.size());
+    return std::move(outputs[0]);
+  }
 };
 
 /// An op with a gradient of your own. `forward(inputs...)` returns the output, or a std::vector or tuple of outputs,
@@ -116,13 +75,15 @@ template <class Forward, class Backward>
   requires(!std::is_same_v<Backward, CustomOpOptions>)
 CustomOp custom_op(std::string_view name, Forward forward, Backward backward, const CustomOpOptions& options = {}) {
   return CustomOp(detail::make_custom_op(name, detail::as_forward(std::move(forward)),
-                                         detail::as_backward(std::move(backward)), options));
+                                         detail::as_backward(std::move(backward)), options,
+                                         std::is_empty_v<Forward> && std::is_empty_v<Backward> && !options.shape_rule));
 }
 
 /// An op without a gradient. Asking for one through it is an error.
 template <class Forward>
 CustomOp custom_op(std::string_view name, Forward forward, const CustomOpOptions& options = {}) {
-  return CustomOp(detail::make_custom_op(name, detail::as_forward(std::move(forward)), {}, options));
+  return CustomOp(detail::make_custom_op(name, detail::as_forward(std::move(forward)), {}, options,
+                                         std::is_empty_v<Forward> && !options.shape_rule));
 }
 
 }  // namespace ndtape

@@ -47,7 +47,7 @@ template <class... Args>
 
 inline constexpr std::string_view unnamed = "ndtape";
 
-/// Fails from code that serves many ops. The door, or `on_behalf_of`, puts in the op's name.
+/// Fails from code that serves many ops. Dispatch, or `on_behalf_of`, puts in the op's name.
 template <class... Args>
 [[noreturn, gnu::cold]] void refuse(fmt::format_string<const Args&...> format, const Args&... args) {
   throw_error(unnamed, text_of_format(format), fmt::make_format_args(args...));

@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
 #include "ndtape/core/accessor.hpp"
+#include "ndtape/core/dependency.hpp"
 #include "ndtape/core/operand.hpp"
 #include "ndtape/core/raw_array.hpp"
 #include "ndtape/core/storage.hpp"
@@ -31,23 +33,40 @@ class NDArray {
  public:
   /// An undefined array, which stands for an optional argument that is left out.
   NDArray() noexcept {}  // NOLINT(modernize-use-equals-default): `NDArray{}` would then zero the shape
-  NDArray(const NDArray&) = default;
+  NDArray(const NDArray& other) : storage_(other.storage_), raw_(other.raw_), binding_(other.binding_, &other) {}
   NDArray(NDArray&&) noexcept = default;
   ~NDArray() = default;
 
   /// `a = b` makes a named handle refer to another array.
-  NDArray& operator=(const NDArray&) & = default;
+  NDArray& operator=(const NDArray& other) & {
+    if (this == &other) return *this;
+    other.binding_.read(&other);
+    binding_.change();
+    raw_ = other.raw_;
+    storage_ = other.storage_;
+    return *this;
+  }
   NDArray& operator=(NDArray&&) & noexcept = default;
   /// `a(...) = b` writes elements.
   const NDArray& operator=(Operand source) const&& { return assign(std::move(source)); }
 
-  bool defined() const noexcept { return storage_.get() != nullptr; }
-  const Shape& shape() const noexcept { return raw_.shape; }
+  bool defined() const noexcept {
+    if (storage_.get() != nullptr) [[likely]]
+      return true;
+    binding_.read();
+    return false;
+  }
+  /// A size that is free in a graph or a recording can be printed and compared, but reading it as a number is an error.
+  const Shape& shape() const noexcept { return may_have_free_sizes() ? marked_shape() : raw_.shape; }
   /// In elements.
   const Strides& strides() const noexcept { return raw_.strides; }
   int rank() const noexcept { return raw_.shape.rank(); }
   /// The number of elements.
-  std::int64_t size() const noexcept { return raw_.size; }
+  std::int64_t size() const {
+    if (may_have_free_sizes()) [[unlikely]]
+      marked_shape().begin();
+    return raw_.size;
+  }
   DType dtype() const noexcept { return raw_.dtype; }
   /// Whether the elements follow each other in C order.
   bool is_contiguous() const noexcept { return raw_.contiguous; }
@@ -138,6 +157,10 @@ class NDArray {
   friend detail::Internals;
   static constexpr int contiguous_rank = -1;
 
+  bool may_have_free_sizes() const noexcept {
+    return storage_.get() != nullptr && storage_->has_free_sizes.load(std::memory_order_relaxed);
+  }
+  [[gnu::cold]] const Shape& marked_shape() const noexcept;
   Scalar only_element(std::string_view caller, DType wanted) const;
   Scalar element(const Ints& indices, DType wanted) const;
   std::size_t readable_size() const;
@@ -147,6 +170,7 @@ class NDArray {
 
   detail::StorageRef storage_;
   RawArray raw_;
+  detail::Dependency binding_;
 };
 
 /// Whether two arrays are views of the same storage.
@@ -164,6 +188,10 @@ struct Internals {
   static const StorageRef& storage(const NDArray& x) noexcept { return x.storage_; }
   static StorageRef& storage(NDArray& x) noexcept { return x.storage_; }
 
+  static const Dependency& binding(const NDArray& x) noexcept { return x.binding_; }
+
+  static Scalar only_element(const NDArray& x) { return x.only_element("item", x.dtype()); }
+
   static const Scalar& scalar(const Operand& x) noexcept { return x.scalar_; }
   static bool is_expiring(const Operand& x) noexcept { return x.role_ == Operand::Role::expiring; }
   static bool is_destination(const Operand& x) noexcept { return x.role_ == Operand::Role::destination; }
@@ -171,6 +199,16 @@ struct Internals {
 
 inline const RawArray& raw(const NDArray& x) noexcept { return Internals::raw(x); }
 inline Storage& storage(const NDArray& x) noexcept { return *Internals::storage(x).get(); }
+inline std::uint64_t version_of(const NDArray& x) noexcept {
+  return storage(x).version.load(std::memory_order_relaxed);
+}
+/// Whether the elements can be read: it is neither undefined, a graph's variable nor stale.
+inline bool has_data(const NDArray& x) noexcept {
+  return x.defined() &&
+         (storage(x).kind == Storage::Kind::plain || (storage(x).kind != Storage::Kind::symbolic && !x.is_stale()));
+}
+/// The shape with -1 for each free size, for code that takes care of those.
+inline Shape static_shape(const NDArray& x) { return x.shape().with_free_sizes_unknown(); }
 inline DType operand_dtype(const Operand& x) noexcept {
   return x.array() != nullptr ? x.array()->dtype() : Internals::scalar(x).dtype();
 }
@@ -185,6 +223,10 @@ NDArray from_scalar(const Scalar& value, DType dtype);
 void describe_view(RawArray& view);
 /// Another view of `x`'s storage. The layout must lie within it.
 NDArray restrided(const NDArray& x, Layout layout);
+/// All the elements of `x`'s storage, as one axis.
+NDArray whole_storage(const NDArray& x);
+/// Why a stale storage is so, in words that follow "it".
+std::string why_stale(const Storage& storage);
 /// Whether nothing else can see `x`'s memory, and `x` is all of it in C order.
 bool owns_alone(const NDArray& x) noexcept;
 /// Fails in the name of `caller` where `x` is undefined.

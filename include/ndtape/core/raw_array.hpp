@@ -23,6 +23,14 @@ struct Extent {
   std::int64_t end = 0;
 };
 
+/// The same elements without the repeats of a broadcast: each such axis has size 1.
+inline Layout without_repeats(Layout layout) {
+  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
+    if (layout.strides[axis] == 0 && layout.shape[axis] > 1) layout.shape[axis] = 1;
+  }
+  return layout;
+}
+
 Strides contiguous_strides(const Shape& shape);
 bool is_c_contiguous(const Layout& layout);
 /// Whether a zero stride makes several indices name one element.

@@ -21,6 +21,24 @@ template <class T> constexpr std::int64_t clamped(T integer) noexcept {
   return std::is_unsigned_v<T> && value < 0 ? INT64_MAX : value;
 }
 
+/// Marks the sizes of an array's shape that are free: they differ between runs of the graph that the array belongs to,
+/// or that it is being recorded into.
+struct FreeSizes {
+  /// The last bit stands for every axis from there on.
+  static constexpr std::uint32_t bit(int axis) noexcept { return 1U << (axis < 7 ? axis : 7); }
+  static constexpr FreeSizes of(std::uint32_t axes, int value) noexcept {
+    return {axes == 0 ? 0 : static_cast<std::uint32_t>(value) << 8 | axes};
+  }
+
+  explicit constexpr operator bool() const noexcept { return bits != 0; }
+  constexpr bool has(int axis) const noexcept { return (bits & bit(axis)) != 0; }
+  /// The graph's value whose shape it is.
+  constexpr int value() const noexcept { return static_cast<int>(bits >> 8); }
+  friend constexpr bool operator==(FreeSizes, FreeSizes) = default;
+
+  std::uint32_t bits = 0;
+};
+
 }  // namespace detail
 
 /// One 64-bit integer per axis. Up to six of them need no allocation.
@@ -41,11 +59,11 @@ class Shape {
     for (const auto size : sizes) push_back(detail::clamped(size));
   }
 
-  Shape(const Shape& other) : sizes_(other.sizes_), rank_(other.rank_) {
+  Shape(const Shape& other) : sizes_(other.sizes_), rank_(other.rank_), free_(other.free_) {
     if (on_heap()) [[unlikely]]
       copy_to_heap();
   }
-  Shape(Shape&& other) noexcept : sizes_(other.sizes_), rank_(other.rank_) { other.rank_ = 0; }
+  Shape(Shape&& other) noexcept : sizes_(other.sizes_), rank_(other.rank_), free_(other.free_) { other.rank_ = 0; }
   Shape& operator=(const Shape& other) { return this == &other ? *this : *this = Shape(other); }
   Shape& operator=(Shape&& other) noexcept {
     if (this == &other) return *this;
@@ -53,6 +71,7 @@ class Shape {
       free_heap();
     sizes_ = other.sizes_;
     rank_ = other.rank_;
+    free_ = other.free_;
     other.rank_ = 0;
     return *this;
   }
@@ -86,9 +105,9 @@ class Shape {
 
   const std::int64_t* data() const noexcept { return on_heap() ? sizes_.heap : sizes_.local; }
   std::int64_t* data() noexcept { return on_heap() ? sizes_.heap : sizes_.local; }
-  const_iterator begin() const noexcept { return data(); }
+  const_iterator begin() const { return check_all_fixed(), data(); }
   const_iterator end() const noexcept { return data() + size(); }
-  iterator begin() noexcept { return data(); }
+  iterator begin() { return check_all_fixed(), data(); }
   iterator end() noexcept { return data() + size(); }
 
   void push_back(std::int64_t value) {
@@ -106,6 +125,11 @@ class Shape {
     return true;
   }
 
+  /// For the library's own use.
+  detail::FreeSizes free_sizes() const noexcept { return free_; }
+  void set_free_sizes(detail::FreeSizes free) noexcept { free_ = free; }
+  Shape with_free_sizes_unknown() const;
+
  private:
   static constexpr int local_capacity = 6;
 
@@ -114,8 +138,15 @@ class Shape {
     const int position = axis < 0 ? axis + rank_ : axis;
     if (position < 0 || position >= rank_) [[unlikely]]
       fail_axis(axis);
+    if (free_) [[unlikely]]
+      check_fixed(position, position + 1);
     return position;
   }
+  void check_all_fixed() const {
+    if (free_) [[unlikely]]
+      check_fixed(0, rank_);
+  }
+  [[gnu::cold]] void check_fixed(int first_axis, int end_axis) const;
   [[noreturn]] void fail_axis(int axis) const;
   void copy_to_heap();
   void push_to_heap(std::int64_t value);
@@ -128,6 +159,7 @@ class Shape {
     std::int64_t* heap;
   } sizes_;
   int rank_ = 0;
+  detail::FreeSizes free_;
 };
 
 /// The distance between neighbours along each axis, in elements. It may be zero or negative.

@@ -17,29 +17,48 @@ struct Storage {
   /// A symbolic one has no data, and its lender is a Symbol. One in a workspace has data until its scope closes.
   enum class Kind : std::uint8_t { plain, symbolic, in_workspace };
 
-  std::atomic<std::int64_t> references{1};
-  /// Never repeats within a process. Tapes know values by it.
+  std::atomic<std::int32_t> references{1};
+  /// Which layer parameter this is, or was computed from. See dispatch/lineage.hpp for this and `lineage`.
+  std::atomic<std::uint32_t> parameter{0};
+  /// Never repeats within a process. Value tables know storages by it.
   std::uint64_t id = 0;
-  /// Grows with every write, so that a tape can tell when a value that it saved has changed.
+  /// Grows with every write, so that a tape or a plan can tell when a value that it kept has changed.
   std::atomic<std::uint64_t> version{0};
   void* data = nullptr;
   std::size_t bytes = 0;
-  Lender* lender = nullptr;
-  /// Links blocks that wait in a cache.
-  Storage* next_free = nullptr;
-  std::uint16_t size_class = 0;
+  union {
+    Lender* lender = nullptr;
+    /// Links blocks that wait in a cache.
+    Storage* next_free;
+  };
+  std::atomic<std::uint64_t> lineage{0};
+  std::uint8_t size_class = 0;
   Kind kind = Kind::plain;
   /// Someone holds a writable pointer, so the memory can change unseen.
   std::atomic<bool> exposed{false};
+  /// An array in it may have a size that is free in a graph or a recording.
+  std::atomic<bool> has_free_sizes{false};
   bool read_only = false;
   /// Borrowed with strides under which different indices may name one element.
   bool self_overlapping = false;
+  /// Optimisers leave it alone.
+  bool frozen = false;
 };
 
 /// Uninitialised memory, aligned for any SIMD load, with one reference. Refuses when memory runs out.
 Storage* allocate_storage(std::size_t bytes);
 void destroy_storage(Storage* storage) noexcept;
 std::uint64_t new_storage_id() noexcept;
+
+/// Tells the storages that the calling thread has made since this was constructed from all others.
+class NewStorages {
+ public:
+  NewStorages() noexcept;
+  bool contains(const Storage& storage) const noexcept { return storage.id >= first_ && storage.id < end_; }
+
+ private:
+  std::uint64_t first_, end_;
+};
 
 /// A counted reference to a Storage.
 class StorageRef {

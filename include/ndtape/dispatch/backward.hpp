@@ -4,7 +4,9 @@
 // upstream gradient; the others are any of Input<i>, Output, LayoutOf<i> and the op's Params.
 
 #include <cstdint>
+#include <vector>
 
+#include "ndtape/core/function_ref.hpp"
 #include "ndtape/core/ndarray.hpp"
 
 namespace ndtape::detail {
@@ -27,6 +29,12 @@ class Backward {
   virtual const NDArray& upstream(int output) const = 0;
   /// Adds to an input's gradient. The tape sums it over broadcast axes and casts it to the input's dtype.
   virtual void add(int input, NDArray gradient) = 0;
+  /// The same for a gradient that is zero in most places: `add_in_place` adds it to the array that it is given.
+  virtual void add_sparse(int input, FunctionRef<void(const NDArray& total)> add_in_place) = 0;
+  /// The upstream gradient of the only output, for the last time, as an array that the rule may write to.
+  virtual NDArray take_upstream() = 0;
+  /// The whole rule of a fused op, from `equivalent`: the same function of its saved inputs, written in other ops.
+  virtual void add_gradients_of(FunctionRef<std::vector<NDArray>(const std::vector<NDArray>&)> equivalent) = 0;
 
  protected:
   ~Backward() = default;

@@ -31,6 +31,22 @@ struct Arity {
   int most = least;
 };
 
+/// What transforms need to know of an op besides its rules, so that none has to know it by name.
+struct Traits {
+  /// Its outputs hold only elements of its inputs, at most converted.
+  bool moves_elements = false;
+  /// Input 0 is a generator's state, from which it draws.
+  bool random = false;
+  /// It gives the state in input 0 for one draw, and moves that state on.
+  bool advances_state = false;
+  /// It does more than give its outputs, so a plan neither drops it nor merges it with a repeat.
+  bool has_effects = false;
+  /// It reads its inputs' shapes and not their elements.
+  bool shapes_only = false;
+  /// It says that its result is meant as a constant.
+  bool stops_gradient = false;
+};
+
 struct Definition {
   using Params = NoParams;
   static constexpr Arity arity{1};
@@ -52,6 +68,7 @@ struct Definition {
   /// The gradient is zero wherever it exists.
   static constexpr bool flat = false;
   static constexpr bool any_rank = false;
+  static constexpr Traits traits{};
 };
 
 template <int Count, Kinds Accepted> struct Elementwise : Definition {

@@ -1,7 +1,7 @@
 #pragma once
 
-// Every op call goes through the door: it promotes, applies the shape rule, allocates, picks the kernel and tells
-// the interceptors.
+// Every op call is dispatched here. Interceptors may answer it; otherwise its operands are promoted, its shape rule is
+// applied, its outputs are allocated, its kernel runs, and the interceptors are told.
 
 #include <span>
 #include <string_view>
@@ -10,6 +10,7 @@
 
 #include "ndtape/core/pool.hpp"
 #include "ndtape/dispatch/definition.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 
 namespace ndtape::detail {
 
@@ -21,6 +22,22 @@ NDArray dispatch(const OpDef& op, Operands operands, const void* params);
 std::vector<NDArray> dispatch_all(const OpDef& op, Operands operands, const void* params);
 /// Runs an op and writes its outputs over `outputs`, as if the inputs had been copied first.
 void dispatch_into(const OpDef& op, std::span<const NDArray> outputs, Operands operands, const void* params);
+
+/// Writes `source`, broadcast and converted, over `target`.
+void dispatch_assign(const NDArray& target, const Operand& source);
+/// Tells tapes that `outputs`, which were computed where they did not look, follow from `inputs` by this op's rule.
+void annotate(const OpDef& op, std::span<const NDArray> inputs, std::span<NDArray> outputs, const void* params);
+
+/// Throws the error under the op's name. Inside a custom op, the name of the op that failed stays too.
+[[noreturn]] void rethrow_as(const OpDef& op, const Error& error);
+/// Runs `work` and puts the op's name on any Error.
+template <class Work> decltype(auto) as_op(const OpDef& op, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    rethrow_as(op, error);
+  }
+}
 
 const OpDef& builtin_op(std::string_view name);
 

@@ -1,8 +1,15 @@
 #pragma once
 
+// Each thread has one stack of interceptors, and dispatch offers every call to it. An interceptor may answer a call in
+// the kernel's place, or watch it run. Tapes, tracers, substitutions, the profiler and the guards are all interceptors.
+
 #include <atomic>
 #include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
 
+#include "ndtape/core/function_ref.hpp"
 #include "ndtape/core/ndarray.hpp"
 
 namespace ndtape::detail {
@@ -10,29 +17,84 @@ namespace ndtape::detail {
 class Backward;
 struct Call;
 struct OpDef;
+class PlanGuards;
+
+using Arrays = std::vector<NDArray>;
+using ArraysFunction = FunctionRef<Arrays(const Arrays&)>;
+
+/// A call of an op as the program made it, before promotion.
+struct Request {
+  const OpDef& op;
+  std::span<const Operand> operands;
+  const void* params;
+  /// The arrays that the outputs are to be written over, if any.
+  std::span<const NDArray> targets = {};
+  /// It is an assignment, which converts to its target's dtype whatever that is.
+  bool assigns = false;
+};
+
+/// Dispatches it, and gives the outputs unless it has targets.
+Arrays perform(const Request& request);
+
+/// A call of `cond`.
+struct Branches {
+  const NDArray& predicate;
+  FunctionRef<Arrays()> if_true, if_false;
+};
+
+/// A call of `while_loop`.
+struct Loop {
+  ArraysFunction condition, body;
+  const Arrays& state;
+  /// Whether its iterations count towards `loop_limit()`.
+  bool limited = false;
+};
 
 /// Whether an op itself runs, or its gradient rule.
 enum class Phase : std::uint8_t { forward, backward };
 
-/// Something that the door tells about the ops of one thread, such as a tape.
+struct InterceptorTraits {
+  /// It is asked to `answer`, and for stand-ins, even while it is not listening.
+  bool answers = false;
+  /// It is told of scopes and asked about kernels, which slows every op a little.
+  bool wants_scopes = false;
+  /// It is a tape, so `without_recording` pauses it.
+  bool differentiates = false;
+  /// It claims the arrays that it follows, to learn of work on other threads. See lineage.hpp.
+  bool claims = false;
+  /// Every write reaches it as the op, into a new array, and then as a copy in place, so that `ran` can refuse a result
+  /// before anything has changed.
+  bool vets_results = false;
+  /// Hearing of a plan's steps is enough for it, so compiled functions need not run op by op.
+  bool follows_plans = false;
+};
+
 class Interceptor {
  public:
-  /// Scopes slow every op a little, so only an interceptor that asks for them is told of them.
-  explicit Interceptor(bool wants_scopes = false) noexcept : wants_scopes_(wants_scopes) {}
+  explicit Interceptor(InterceptorTraits given = {}) noexcept : traits(given) {}
   Interceptor(const Interceptor&) = delete;
   Interceptor& operator=(const Interceptor&) = delete;
   virtual ~Interceptor() { detach(); }
 
+  /// The outputs of a call that it takes over, which then goes no further.
+  virtual std::optional<Arrays> answer(const Request&) { return std::nullopt; }
+  virtual std::optional<Arrays> answer_cond(const Branches&) { return std::nullopt; }
+  virtual std::optional<Arrays> answer_loop(const Loop&) { return std::nullopt; }
+  /// The array to use in place of `x`, in element reads and tapes as well as in ops; undefined for `x` itself.
+  virtual NDArray stand_in(const NDArray&) const { return {}; }
+
+  /// A kernel or a custom op's forward is about to run, unless this says false. Its outputs then hold zeros.
+  virtual bool lets_run(const Call&) { return true; }
   /// An op has run. Those that a composite op is made of are reported before it.
   virtual void ran(const Call&) {}
-  /// Whether the interceptor traces what is computed from `x`. A write that involves such an array reaches it as the
-  /// op, into a new array, and then as a copy in place.
+  /// Whether it traces what is computed from `x`. A write that involves such an array reaches it in the two steps of
+  /// `vets_results`, unless the op updates its first input and needs neither that nor its output for its gradient.
   virtual bool follows(const NDArray&) const { return false; }
-  /// Whether `ran` may refuse a result. Every write then reaches it in those two steps, so that a refusal changes
-  /// nothing.
-  virtual bool vets_results() const { return false; }
-  /// The program is about to read elements itself.
+  /// The program is about to read elements itself, or control flow is about to read its predicate.
   virtual void before_read(const NDArray&) {}
+  virtual void before_branch(const NDArray& predicate) { before_read(predicate); }
+  /// The shape of `x` with its free sizes marked; null where it knows of none.
+  virtual const Shape* marked_shape(const NDArray&) { return nullptr; }
 
   /// Around an op, with its casts, its parts and its `ran`, or around a gradient rule. They nest, and pair up even when
   /// an exception passes.
@@ -49,7 +111,7 @@ class Interceptor {
   /// Another interceptor has set a copy aside, to use in place of the original.
   virtual void copied(const NDArray& /*original*/, const NDArray& /*copy*/) {}
 
-  /// Starts and stops observing the calling thread.
+  /// Goes on the calling thread's stack, and comes off it.
   void attach() noexcept;
   void detach() noexcept;
   /// These nest.
@@ -65,43 +127,84 @@ class Interceptor {
 
   bool attached() const noexcept { return serial_ != 0; }
   bool listening() const noexcept;
-  bool wants_scopes() const noexcept { return wants_scopes_; }
   Interceptor* next() const noexcept { return next_; }
+
+  const InterceptorTraits traits;
 
  private:
   friend class OpScope;
 
+  int muted_ = 0;
+  std::atomic<bool> abandoned_{false};
   const void* home_ = nullptr;
   Interceptor* next_ = nullptr;
   std::uint64_t serial_ = 0;
-  int muted_ = 0;
-  bool wants_scopes_;
-  std::atomic<bool> abandoned_{false};
 };
 
 struct InterceptorStack {
   /// The latest to attach.
-  Interceptor* first = nullptr;
+  Interceptor* top = nullptr;
   bool any_listening = false;
-  /// Whether one that listens wants scopes.
-  bool scoped = false;
+  /// Whether one that listens wants scopes, one answers, and either of those.
+  bool scoped = false, answering = false, attended = false;
+  /// Whether one answers, or listens and cannot follow plans.
+  bool needs_every_op = false;
+  /// Whether a recorder has met a free size, and is now within a composite op, whose parts hold for one size only.
+  bool records_free_sizes = false, in_recorded_composite = false;
+  /// How deep the thread is in code that takes care of free sizes, and so may read them.
+  int handling_free_sizes = 0;
   std::uint64_t last_serial = 0;
   /// Interceptors that attached no later than this do not listen.
   std::uint64_t hidden_up_to = 0;
+  /// The lineage of the arrays that its interceptors claim, and how many of them do.
+  std::uint64_t claim = 0;
+  int claimants = 0;
+  /// Of the plan that is being traced; null for none.
+  PlanGuards* guards = nullptr;
 };
 
 extern constinit thread_local InterceptorStack interceptors;
 
+inline bool Interceptor::listening() const noexcept { return muted_ == 0 && serial_ > interceptors.hidden_up_to; }
+
 template <class F> void for_each_interceptor(const F& f) {
-  for (Interceptor* interceptor = interceptors.first; interceptor != nullptr; interceptor = interceptor->next())
-    f(*interceptor);
+  for (Interceptor* one = interceptors.top; one != nullptr; one = one->next()) f(*one);
 }
 
 template <class F> void for_each_listener(const F& f) {
-  for_each_interceptor([&](Interceptor& interceptor) {
-    if (interceptor.listening()) f(interceptor);
+  for_each_interceptor([&](Interceptor& one) {
+    if (one.listening()) f(one);
   });
 }
+
+/// Whether a listening interceptor follows `x`; and whether a tape does.
+bool is_followed(const NDArray& x);
+bool is_recorded(const NDArray& x);
+
+/// The free sizes of an array that is being recorded, which `shape()` does not mark within an op.
+inline FreeSizes recorded_free_sizes(const NDArray& x) {
+  FreeSizes free;
+  if (!storage(x).has_free_sizes.load(std::memory_order_relaxed)) [[likely]]
+    return free;
+  for_each_listener([&](Interceptor& one) {
+    if (const Shape* shape = one.marked_shape(x)) free = shape->free_sizes();
+  });
+  return free;
+}
+
+/// Runs `work` with all of this thread's tapes paused.
+void without_recording(FunctionRef<void()> work);
+
+/// The array that stands in for `x`, or `x` itself.
+NDArray substituted(const NDArray& x);
+
+/// Tells the interceptors that the program is about to read the elements of `x`.
+void announce_read(const NDArray& x);
+/// Tells every interceptor that `x` is about to change, and marks it as changed.
+void announce_write(const NDArray& x, bool through_pointer);
+
+/// A copy outside any workspace, which reaches the other interceptors through `copied` alone.
+NDArray set_aside(const NDArray& x, const Interceptor& keeper);
 
 /// Tells the interceptors that want scopes of one, while it lives.
 class OpScope {
@@ -125,9 +228,6 @@ class OpScope {
   std::uint64_t told_up_to_ = 0;
 };
 
-/// Whether a listening interceptor follows `x`.
-bool is_followed(const NDArray& x);
-
 /// Stops the thread's present interceptors from listening until the scope ends. Later ones listen as usual.
 class Unobserved {
  public:
@@ -140,7 +240,14 @@ class Unobserved {
   std::uint64_t outer_;
 };
 
-/// Tells every interceptor that `x` is about to change, and marks it as changed.
-void announce_write(const NDArray& x, bool through_pointer);
+/// While one lives, the thread reads free sizes as they are: -1 in a graph, and the example's in a recording. It is for
+/// code that takes care of -1, or that runs again at each run of the graph, as an op does.
+class HandlingFreeSizes {
+ public:
+  HandlingFreeSizes() noexcept { ++interceptors.handling_free_sizes; }
+  ~HandlingFreeSizes() { --interceptors.handling_free_sizes; }
+  HandlingFreeSizes(const HandlingFreeSizes&) = delete;
+  HandlingFreeSizes& operator=(const HandlingFreeSizes&) = delete;
+};
 
 }  // namespace ndtape::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// Turns a definition struct into the OpDef that the door reads. This is where rules are instantiated, once.
+// Turns a definition struct into the OpDef that dispatch reads. This is where rules are instantiated, once.
 
 #include <memory>
 #include <new>
@@ -164,10 +164,27 @@ template <class Def> std::shared_ptr<OpDef> make_op() {
   op->updated_inputs = Def::updated_inputs;
   op->flat = Def::flat;
   op->any_rank = Def::any_rank;
+  op->traits = Def::traits;
   op->params = &params_type<typename Def::Params>;
   set_types<Def>(*op);
   set_form<Def>(*op);
   set_rules<Def>(*op, std::make_integer_sequence<int, OpDef::last_rule>());
+  return op;
+}
+
+/// An op that is in no table, so that it can be neither found by name nor saved. It is never destroyed.
+template <class Def> const OpDef& private_op() {
+  static const OpDef& op = **new std::shared_ptr([] {
+    std::shared_ptr<OpDef> made = make_op<Def>();
+    if constexpr (requires { &Def::kernel; }) {
+      for (auto& backend : made->kernels) {
+        for (std::atomic<Kernel>& kernel : backend) kernel = &Def::kernel;
+      }
+    } else {
+      made->form = OpDef::Form::annotation;
+    }
+    return made;
+  }());
   return op;
 }
 

@@ -15,8 +15,10 @@ struct OpDef;
 
 /// An array's shape and dtype without its data. A size may be -1 for unknown, and the shape `Shape::unknown()`.
 struct ArraySpec {
-  ArraySpec(Shape spec_shape, DType spec_dtype) : shape(std::move(spec_shape)), dtype(spec_dtype) {}
-  ArraySpec(const NDArray& array) : shape(array.shape()), dtype(array.dtype()) {
+  ArraySpec(Shape spec_shape, DType spec_dtype)
+      : shape(spec_shape.free_sizes() ? spec_shape.with_free_sizes_unknown() : std::move(spec_shape)),
+        dtype(spec_dtype) {}
+  ArraySpec(const NDArray& array) : shape(detail::static_shape(array)), dtype(array.dtype()) {
     detail::require_defined("ArraySpec", array);
   }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <string>
@@ -14,7 +13,7 @@ namespace ndtape::detail {
 /// In the error for differentiating a custom backward that cannot be.
 inline constexpr std::string_view no_higher_derivative = "it has no higher derivative";
 
-/// The part of a custom op that the door needs.
+/// The part of a custom op that dispatch needs.
 class CustomBody {
  public:
   struct Result {
@@ -31,11 +30,16 @@ class CustomBody {
   virtual Attrs with_defaults(const Attrs& given) const = 0;
   virtual std::vector<ArraySpec> infer(Inputs inputs, const Attrs& attrs) const = 0;
   virtual Result run(Inputs inputs, const Attrs& attrs) const = 0;
+
+  /// Whether its functions capture nothing. If they do and it was made during a trace, that may not outlive the trace.
+  bool captures_nothing = false;
+  Dependency made;
 };
 
-/// An op's definition as the door reads it at run time. See definition.hpp for the fields' meanings.
+/// An op's definition as dispatch reads it at run time. See definition.hpp for the fields' meanings.
 struct OpDef : std::enable_shared_from_this<OpDef> {
-  enum class Form : std::uint8_t { kernel, view, composite, custom };
+  /// An annotation computes nothing. It gives tapes a gradient rule for arrays that are computed already.
+  enum class Form : std::uint8_t { kernel, view, composite, custom, annotation };
   /// Inputs from this one on share their `saves`.
   static constexpr int last_rule = 3;
 
@@ -48,7 +52,7 @@ struct OpDef : std::enable_shared_from_this<OpDef> {
   DType result(DType computed, const void* values, int output) const {
     return result_type != nullptr ? result_type(computed, values, output) : computed;
   }
-  Saves saves_for(int input) const noexcept { return saves[std::min(input, last_rule)]; }
+  Saves saves_for(int input) const noexcept { return saves[input < last_rule ? input : last_rule]; }
 
   Form form = Form::kernel;
   Arity arity{1};
@@ -58,6 +62,7 @@ struct OpDef : std::enable_shared_from_this<OpDef> {
        any_rank = false;
 
   int updated_inputs = 0;
+  Traits traits;
 
   const ParamsType* params = nullptr;
   DType (*compute_type)(DType promoted, const void* params) = nullptr;

@@ -4,14 +4,17 @@
 #include <vector>
 
 #include "ndtape/dispatch/dispatch.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/dispatch/op.hpp"
 
 namespace ndtape::detail {
 
-/// What an array without data stands for. The door hands any op on such an array to it, to be noted and not run.
-class Symbol : public Lender {
+/// What an array without data stands for. As an interceptor it answers every op on that array, as if it lay at the
+/// bottom of the thread's stack.
+class Symbol : public Lender, public Interceptor {
  public:
-  virtual std::vector<NDArray> apply(const OpDef& op, Operands operands, const void* params) const = 0;
+  /// The array's shape, with its free sizes marked.
+  virtual const Shape& shape() const noexcept = 0;
   virtual std::string name() const = 0;
   /// Stands for the state of a fresh draw at each run.
   virtual NDArray random_state() const = 0;
@@ -20,9 +23,8 @@ class Symbol : public Lender {
 };
 
 /// Null for an array that has data, or is undefined.
-inline const Symbol* symbol_of(const NDArray& x) noexcept {
-  return x.defined() && storage(x).kind == Storage::Kind::symbolic ? static_cast<const Symbol*>(storage(x).lender)
-                                                                   : nullptr;
+inline Symbol* symbol_of(const NDArray& x) noexcept {
+  return x.defined() && storage(x).kind == Storage::Kind::symbolic ? static_cast<Symbol*>(storage(x).lender) : nullptr;
 }
 
 /// An array that has a shape, which may be partly unknown, and no elements.

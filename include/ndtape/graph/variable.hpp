@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ndtape/core/named_arrays.hpp"
+#include "ndtape/graph/run.hpp"
+#include "ndtape/graph/symbols.hpp"
 
 namespace ndtape {
 
@@ -27,17 +28,56 @@ class Variable : public NDArray {
  public:
   Variable() noexcept = default;
   /// Throws unless the array belongs to a graph.
-  Variable(const NDArray& array);
+  Variable(const NDArray& array) : NDArray(array) { symbol_behind(); }
 
-  std::string name() const;
-  Role role() const;
+  std::string name() const { return symbol_behind().name(); }
+
+  Role role() const {
+    const detail::GraphSymbol& symbol = symbol_behind();
+    const std::lock_guard lock(symbol.graph->mutex);
+    const detail::Node& node = symbol.graph->node_of(symbol.value);
+    if (node.kind == detail::NodeKind::variable) return node.trainable ? Role::trainable : Role::frozen;
+    return node.kind == detail::NodeKind::placeholder ? Role::placeholder
+           : node.kind == detail::NodeKind::constant  ? Role::constant
+                                                      : Role::result;
+  }
+
   /// The name of the op that gives it, or else a word such as "placeholder" or "while_loop".
-  std::string op() const;
+  std::string op() const {
+    const detail::GraphSymbol& symbol = symbol_behind();
+    const std::lock_guard lock(symbol.graph->mutex);
+    return std::string(symbol.graph->node_of(symbol.value).label());
+  }
+
   /// The variables that its node takes.
-  std::vector<Variable> inputs() const;
+  std::vector<Variable> inputs() const {
+    const detail::GraphSymbol& symbol = symbol_behind();
+    const std::lock_guard lock(symbol.graph->mutex);
+    std::vector<Variable> found;
+    for (const detail::NodeInput& input : symbol.graph->node_of(symbol.value).inputs) {
+      if (input.value != detail::no_id) found.push_back(detail::variable_of(*symbol.graph, input.value));
+    }
+    return found;
+  }
 
   /// Runs as much of the graph as this value needs.
-  NDArray eval(const NamedArrays& feeds = {}) const;
+  NDArray eval(const NamedArrays& feeds = {}) const {
+    const detail::GraphSymbol& symbol = symbol_behind();
+    detail::GraphData& graph = *symbol.graph;
+    detail::locked("eval", graph, [&] {
+      graph.require_visible(symbol.value);
+      graph.find_at_top(graph.values[symbol.value].name);
+    });
+    return std::move(detail::run_graph("eval", graph, {symbol.value}, detail::fitted_feeds("eval", graph, feeds))[0]);
+  }
+
+ private:
+  const detail::GraphSymbol& symbol_behind() const {
+    detail::Internals::binding(*this).read();
+    const detail::GraphSymbol* symbol = detail::graph_symbol(*this);
+    if (symbol == nullptr) detail::fail("Variable", "the array belongs to no graph");
+    return *symbol;
+  }
 };
 
 }  // namespace ndtape

@@ -13,13 +13,9 @@
 #include <vector>
 
 #include "ndtape/core/named_arrays.hpp"
-#include "ndtape/nn/module_data.hpp"
+#include "ndtape/nn/in_graph.hpp"
 
 namespace ndtape {
-namespace detail {
-class Substitution;
-}  // namespace detail
-
 namespace nn {
 
 struct LoadOptions {
@@ -48,10 +44,13 @@ class Module : public detail::ModuleHandle {
     detail::on_behalf_of("load_state", [&] { detail::restore(state(), values, {.strict = options.strict}); });
   }
 
-  /// Sets the mode here and in its children. A layer starts in training.
+  /// Sets the mode here, in its children, and in the graphs that it was called in. A layer starts in training.
   void train(bool training = true) const { data_->train(this, training); }
   void eval() const { train(false); }
-  bool training() const;
+  bool training() const {
+    if (detail::is_compiling()) detail::interceptors.guards->read_setting({data_, data_->training()});
+    return detail::interceptors.answering ? detail::mode_in_graph(data_) : *data_->training();
+  }
 
  protected:
   Module() : ModuleHandle(std::make_shared<detail::ModuleData>()) {}
@@ -71,18 +70,27 @@ class Module : public detail::ModuleHandle {
     return kept;
   }
 
-  /// While one lives, if any of the arrays is a graph's variable, the layer's own arrays stand for variables of that
-  /// graph, which share their memory.
-  class InGraph {
-   public:
-    InGraph(const Module& layer, std::initializer_list<const NDArray*> arrays);
-    ~InGraph();
-    InGraph(const InGraph&) = delete;
-    InGraph& operator=(const InGraph&) = delete;
-
-   private:
-    std::unique_ptr<detail::Substitution> stand_ins_;
-  };
+  /// `forward()`. If any of the arrays is a graph's variable, the layer's own arrays meanwhile stand for variables of
+  /// that graph, which share their memory.
+  template <class Forward> auto called_on(std::initializer_list<const NDArray*> arrays, const Forward& forward) const {
+    using Result = decltype(forward());
+    handle_.read();
+    const detail::GraphSymbol* symbol = nullptr;
+    for (const NDArray* x : arrays) symbol = symbol == nullptr && x != nullptr ? detail::graph_symbol(*x) : symbol;
+    if (symbol == nullptr) return forward();
+    const auto in_graph = [&](detail::FunctionRef<detail::Arrays()> work, bool repeated) {
+      return detail::call_in_graph(*symbol->graph, *this, *data_, work, repeated);
+    };
+    if constexpr (std::is_same_v<Result, NDArray> || std::is_same_v<Result, detail::Arrays>) {
+      return detail::from_arrays<Result>(in_graph([&] { return detail::as_arrays(forward()); }, true));
+    } else if constexpr (std::is_void_v<Result>) {
+      in_graph([&] { return forward(), detail::Arrays(); }, false);
+    } else {
+      std::optional<Result> result;
+      in_graph([&] { return result.emplace(forward()), detail::Arrays(); }, false);
+      return Result(std::move(*result));
+    }
+  }
 
  private:
   template <class> friend class Layer;
@@ -109,8 +117,7 @@ class Module : public detail::ModuleHandle {
 template <class Self> class Layer : public Module {
  public:
   template <class... Args> auto operator()(const Args&... args) const {
-    const InGraph in_graph(*this, {array_in(args)...});
-    return static_cast<const Self&>(*this).forward(args...);
+    return called_on({array_in(args)...}, [&] { return static_cast<const Self&>(*this).forward(args...); });
   }
 
  protected:

@@ -106,8 +106,9 @@ using AvgPool3d = Pool<avg_pool3d>;
 struct Flatten : Layer<Flatten> {
   NDArray forward(const NDArray& x) const {
     return detail::on_behalf_of("Flatten", [&] {
-      const std::int64_t rest = x.rank() < 0 ? -1 : detail::element_count(detail::ops::without_axis(x.shape(), 0));
-      if (rest >= 0) return reshape(x, {x.shape()[0], rest});
+      const Shape shape = detail::static_shape(x);
+      const std::int64_t rest = x.rank() < 0 ? -1 : detail::element_count(detail::ops::without_axis(shape, 0));
+      if (rest >= 0) return reshape(x, {shape[0], rest});
       const NDArray sizes = shape_of(x);
       return reshape(x, stack({sizes(0), prod(sizes(range(1, none)))}));
     });
@@ -122,7 +123,7 @@ class Dropout : public Layer<Dropout> {
       detail::fail("Dropout", "the probability {} is not from 0 to 1", probability);
   }
 
-  NDArray forward(const NDArray& x) const { return training() && probability_ > 0 ? dropout(x, probability_) : x; }
+  NDArray forward(const NDArray& x) const { return probability_ > 0 && training() ? dropout(x, probability_) : x; }
 
  private:
   double probability_;
@@ -238,7 +239,7 @@ class ElementwiseMultiplication : public detail::Weighted<ElementwiseMultiplicat
   }
 
   NDArray forward(const NDArray& x) const {
-    if (x.rank() == 0 || (x.rank() > 0 && !detail::sizes_agree(x.shape()[-1], weight_.size())))
+    if (x.rank() == 0 || (x.rank() > 0 && !detail::sizes_agree(detail::static_shape(x)[-1], weight_.size())))
       detail::fail("ElementwiseMultiplication", "an input of {} does not end in {} features", x.shape(),
                    weight_.size());
     NDArray y = detail::ops::at_least_float32(x) * weight_;

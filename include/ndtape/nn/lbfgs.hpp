@@ -8,6 +8,7 @@
 #include "ndtape/core/function_ref.hpp"
 #include "ndtape/core/named_arrays.hpp"
 #include "ndtape/core/workspace.hpp"
+#include "ndtape/dispatch/guards.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/nn/lbfgs_result.hpp"
 #include "ndtape/nn/parameters.hpp"
@@ -58,6 +59,11 @@ class LBFGS {
     using namespace detail::minimizing;
     for (const NDArray& parameter : parameters_) {
       if (detail::is_followed(parameter)) detail::fail("LBFGS", "its search reads values, so it cannot be recorded");
+    }
+    // The history is of all the parameters, so a search of some of them starts afresh.
+    if (std::vector<NDArray> others = parameters_; std::erase_if(others, detail::is_frozen) > 0) {
+      if (others.empty()) detail::fail("LBFGS", "all of its parameters are frozen");
+      return LBFGS(others, options_).run(loss);
     }
     Objective objective(parameters_, loss);
     Point point = objective.at(objective.start);

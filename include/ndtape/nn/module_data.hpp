@@ -8,6 +8,9 @@
 #include <vector>
 
 #include "ndtape/core/named_arrays.hpp"
+#include "ndtape/core/workspace.hpp"
+#include "ndtape/dispatch/guards.hpp"
+#include "ndtape/dispatch/lineage.hpp"
 #include "ndtape/nn/child_link.hpp"
 #include "ndtape/nn/parameters.hpp"
 
@@ -24,11 +27,15 @@ struct ModuleData;
 class ModuleHandle {
  protected:
   explicit ModuleHandle(std::shared_ptr<ModuleData> data) : link_(this), data_(std::move(data)) {}
-  ModuleHandle(const ModuleHandle& other) : link_(this), data_(other.data_) { link_.follow(other.link_, false); }
+  ModuleHandle(const ModuleHandle& other) : link_(this), data_(other.data_), handle_(other.handle_) {
+    link_.follow(other.link_, false);
+  }
 
   // A layer that was moved from stays a valid handle.
   ModuleHandle(ModuleHandle&& other) noexcept
-      : link_(this), data_(other.data_) {  // NOLINT(performance-move-constructor-init)
+      : link_(this),
+        data_(other.data_),  // NOLINT(performance-move-constructor-init)
+        handle_(std::move(other.handle_)) {
     link_.follow(other.link_, true);
   }
 
@@ -36,6 +43,7 @@ class ModuleHandle {
     if (this == &other) return *this;
     link_.follow(other.link_, false);
     data_ = other.data_;
+    handle_ = other.handle_;
     return *this;
   }
 
@@ -43,6 +51,7 @@ class ModuleHandle {
     if (this == &other) return *this;
     link_.follow(other.link_, true);
     data_ = other.data_;
+    handle_ = std::move(other.handle_);
     return *this;
   }
 
@@ -55,6 +64,7 @@ class ModuleHandle {
 
   ChildLink link_;
   std::shared_ptr<ModuleData> data_;
+  Dependency handle_;
 };
 
 /// The arrays and the children that a layer lists, and its mode.
@@ -84,6 +94,7 @@ struct ModuleData {
       fail("Layer", "the name {:?} is empty or taken", entry.name);
     if (entry.child == nullptr) {
       check_array(entry.name, entry.array, entry.trainable);
+      mark_as_parameter(storage(entry.array), entry.trainable);
     } else if (entry.child->holds(this)) {
       fail("Layer", "the child {:?} holds the layer itself", entry.name);
     }
@@ -156,17 +167,27 @@ struct ModuleData {
     return arrays;
   }
 
-  void train(const ModuleHandle* layer, bool mode) {
-    training = mode;
+  void train(const ModuleHandle* layer, bool wanted) {
+    if (is_compiling()) interceptors.guards->read_setting({std::make_shared<NDArray>(mode), training()});
+    if (*training() != wanted) {
+      if (is_compiling()) interceptors.guards->changed_setting();
+      announce_write(mode, false);
+      *training() = wanted;
+    }
     for (std::size_t i = 0; i < entries.size(); ++i) {
       if (entries[i].child == nullptr) continue;
       visit_child(layer, i, entries[i].name,
-                  [&](ModuleData& data, const ModuleHandle* child) { data.train(child, mode); });
+                  [&](ModuleData& data, const ModuleHandle* child) { data.train(child, wanted); });
     }
   }
 
   std::vector<Entry> entries;
-  bool training = true;
+  /// Whether it is training: an array, so that graphs can share it.
+  const NDArray mode = [] {
+    const OutsideWorkspaces outside;
+    return from_scalar(true, DType::boolean);
+  }();
+  bool* training() const noexcept { return raw(mode).data<bool>(); }
 };
 
 }  // namespace ndtape::detail

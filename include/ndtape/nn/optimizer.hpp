@@ -13,6 +13,7 @@
 #include "ndtape/core/function_ref.hpp"
 #include "ndtape/core/named_arrays.hpp"
 #include "ndtape/core/workspace.hpp"
+#include "ndtape/dispatch/guards.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/nn/clipping.hpp"
 #include "ndtape/nn/parameters.hpp"
@@ -91,7 +92,10 @@ class Optimizer {
     learning_rate_.assign(rate);
   }
 
-  void set_schedule(Schedule schedule) { schedule_ = std::move(schedule); }
+  void set_schedule(Schedule schedule) {
+    schedule_ = std::move(schedule);
+    settings_.change();
+  }
   /// Gives some of the parameters settings of their own.
   void set_group(const std::vector<NDArray>& parameters, const GroupOptions& options) {
     require("rate_factor", options.rate_factor, options.rate_factor >= 0, "0 or more");
@@ -105,12 +109,14 @@ class Optimizer {
       members.push_back(*found);
     }
     for (const std::size_t i : members) slots_[i].group = options;
+    settings_.change();
   }
 
   /// Clips the gradients of every later step.
   void set_clipping(const ClipOptions& options) {
     detail::check_clipping(name_, options);
     clipping_ = options;
+    settings_.change();
   }
 
   /// The optimiser's own arrays, for a checkpoint. Writing to them changes it.
@@ -218,11 +224,12 @@ class Optimizer {
   void update_all(std::span<const NDArray> gradients) {
     detail::PoolVector<std::size_t> stepped;
     detail::PoolVector<NDArray> used;
+    settings_.read();
     stepped.reserve(distinct_.size());
     used.reserve(distinct_.size());
     for (const std::size_t i : distinct_) {
       if (parameters_[i].is_stale()) detail::require_data(name_, parameters_[i], fmt::format("parameter {}", i));
-      if (!gradients[i].defined()) continue;
+      if (!gradients[i].defined() || detail::is_frozen(parameters_[i])) continue;
       stepped.push_back(i);
       used.push_back(detail::ops::in_dtype(gradients[i], detail::working_type(parameters_[i])));
     }
@@ -260,7 +267,7 @@ class Optimizer {
       used_ = std::move(used);
     }
     for (const std::size_t i : distinct_) {
-      if (!gradients[i].defined()) continue;
+      if (!gradients[i].defined() || detail::is_frozen(parameters_[i])) continue;
       slots_[i].accumulated += gradients[i];
       slots_[i].used.assign(true);
     }
@@ -324,6 +331,8 @@ class Optimizer {
   double weight_decay_;
   Schedule schedule_;
   ClipOptions clipping_;
+  /// Changes with the schedule, the groups and the clipping.
+  detail::Dependency settings_;
 };
 
 }  // namespace ndtape::optim

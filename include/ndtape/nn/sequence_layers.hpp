@@ -63,8 +63,7 @@ class MultiheadAttention : public Module {
 
   NDArray operator()(const NDArray& query, const NDArray& key, const NDArray& value,
                      const AttentionMasks& masks = {}) const {
-    const InGraph in_graph(*this, {&query, &key, &value, &masks.mask, &masks.key_mask});
-    return detail::on_behalf_of("MultiheadAttention", [&] {
+    const auto forward = [&] {
       std::vector<NDArray> parts;
       const auto is_query = [&](const NDArray& x) {
         return shares_storage(x, query) && detail::raw(x) == static_cast<const detail::Layout&>(detail::raw(query));
@@ -82,8 +81,10 @@ class MultiheadAttention : public Module {
                             {.mask = detail::joint_mask(masks),
                              .causal = masks.causal,
                              .heads = heads_,
-                             .dropout = training() ? dropout_ : 0}));
-    });
+                             .dropout = dropout_ > 0 && training() ? dropout_ : 0}));
+    };
+    return called_on({&query, &key, &value, &masks.mask, &masks.key_mask},
+                     [&] { return detail::on_behalf_of("MultiheadAttention", forward); });
   }
 
   /// Self-attention.
@@ -123,13 +124,14 @@ class TransformerEncoderLayer : public Module {
   }
 
   NDArray operator()(const NDArray& x, const AttentionMasks& masks = {}) const {
-    const InGraph in_graph(*this, {&x, &masks.mask, &masks.key_mask});
     const auto added = [&](const NDArray& input, const LayerNorm& norm, const auto& part) {
       return options_.norm_first ? input + dropout_(part(norm(input))) : norm(input + dropout_(part(input)));
     };
-    const NDArray mixed = added(detail::with_finite_padding(x, masks.key_mask), first_norm_,
-                                [&](const NDArray& h) { return attention_(h, masks); });
-    return added(mixed, second_norm_, [&](const NDArray& h) { return down_(dropout_(options_.activation(up_(h)))); });
+    return called_on({&x, &masks.mask, &masks.key_mask}, [&] {
+      const NDArray mixed = added(detail::with_finite_padding(x, masks.key_mask), first_norm_,
+                                  [&](const NDArray& h) { return attention_(h, masks); });
+      return added(mixed, second_norm_, [&](const NDArray& h) { return down_(dropout_(options_.activation(up_(h)))); });
+    });
   }
 
  private:
@@ -187,8 +189,7 @@ class RecurrentStack : public nn::Module {
   }
 
   LstmResult run(const NDArray& x, const nn::RecurrentInputs& inputs) const {
-    const InGraph in_graph(*this, {&x, &inputs.hidden, &inputs.cell, &inputs.lengths, &inputs.mask});
-    return on_behalf_of(stack_name(gates_), [&] {
+    const auto forward = [&] {
       if (gates_ != 4 && inputs.cell.defined()) refuse("only an LSTM has a cell state");
       std::vector<NDArray> hidden, cells, outputs;
       const auto start = [&](const NDArray& states) {
@@ -214,11 +215,13 @@ class RecurrentStack : public nn::Module {
         if (options_.bidirectional && !reverse) continue;
         input = reverse ? concat(outputs, -1) : outputs[0];
         outputs.clear();
-        if (hidden.size() < weights_.size() && training() && options_.dropout != 0)
-          input = dropout(input, options_.dropout);
+        if (hidden.size() < weights_.size() && options_.dropout != 0)
+          input = called_on({&input}, [&] { return training() ? dropout(input, options_.dropout) : input; });
       }
       return LstmResult{input, stack(hidden), cells.empty() ? NDArray() : stack(cells)};
-    });
+    };
+    return called_on({&x, &inputs.hidden, &inputs.cell, &inputs.lengths, &inputs.mask},
+                     [&] { return on_behalf_of(stack_name(gates_), forward); });
   }
 
  private:

@@ -2,7 +2,6 @@
 
 // Running products, and the linear recurrence that differentiates them.
 
-#include "ndtape/dispatch/tape_hooks.hpp"
 #include "ndtape/ops/applying.hpp"
 #include "ndtape/ops/extrema.hpp"
 #include "ndtape/ops/shape_rules.hpp"
@@ -48,7 +47,7 @@ struct CumProdGradient : OnInexact {
   }
   static constexpr Saves saves{.inputs = InputSet::all()};
   static void gradients(Backward& backward, const Params&) {
-    gradients_of_equivalent(backward, [](const Arrays& in) -> Arrays {
+    backward.add_gradients_of([](const Arrays& in) -> Arrays {
       // Factors from which on the upstream gradient is 0 do not count, whatever they hold.
       const NDArray x = where(isfinite(in[1]) | (cumsum(in[0] != 0, -1, {.reverse = true}) > 0), in[1], 0);
       const NDArray factors = delayed(x, 1), one_first = where(arange(x.shape()[-1]) == 0, factors, 0);

@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "ndtape/dispatch/tape_hooks.hpp"
 #include "ndtape/ops/diagonals.hpp"
 #include "ndtape/ops/dropout.hpp"
 #include "ndtape/ops/extrema.hpp"
@@ -142,7 +141,7 @@ struct AttendGradient : OnFloats {
   }
   static constexpr Saves saves{.inputs = InputSet::all()};
   static void gradients(Backward& backward, const Params& p) {
-    gradients_of_equivalent(backward, [&](const Arrays& x) { return attention_gradients(x, p); });
+    backward.add_gradients_of([&](const Arrays& x) { return attention_gradients(x, p); });
   }
 };
 
@@ -155,8 +154,7 @@ struct Attend : OnFloats {
   static void gradients(Backward& backward, const Params& p) {
     const bool biased = backward.num_inputs() > 3;
     // The gradient of a bias is as large as the scores anyway.
-    if (biased && backward.needs(3))
-      return gradients_of_equivalent(backward, [&](const Arrays& x) { return attended(x, p); });
+    if (biased && backward.needs(3)) return backward.add_gradients_of([&](const Arrays& x) { return attended(x, p); });
     PoolVector<Operand> operands{backward.upstream(0)};
     for (int i = 0; i < backward.num_inputs(); ++i) operands.emplace_back(backward.input(i));
     Arrays found = dispatch_all(op_of<AttendGradient>(), operands, &p);
@@ -179,6 +177,7 @@ struct AttentionParams {
 /// With `Drops`, a generator's state comes before the query.
 template <bool Drops> struct Attention : OnFloats {
   static constexpr std::string_view name = Drops ? "random_attention" : "attention";
+  static constexpr Traits traits{.random = Drops};
   static constexpr int first = Drops ? 1 : 0;
   static constexpr Arity arity{first + 3, first + 4};
   static constexpr InputSet promoted{7U << first};

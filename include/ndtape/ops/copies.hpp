@@ -8,11 +8,13 @@ namespace detail::ops {
 /// Also what `assign` runs, into its target.
 struct Copy : Elementwise<1, all_kinds> {
   static constexpr std::string_view name = "copy";
+  static constexpr Traits traits{.moves_elements = true};
   static NDArray gradient(const NDArray& g) { return g; }
 };
 
 struct AsType : Elementwise<1, all_kinds> {
   static constexpr std::string_view name = "astype";
+  static constexpr Traits traits{.moves_elements = true};
   struct Params {
     DType dtype = DType::float32;
     void fields(Fields& field) { field.required("dtype", dtype); }
@@ -28,6 +30,7 @@ struct AsType : Elementwise<1, all_kinds> {
 
 struct StopGradient : StepFunction<1, all_kinds> {
   static constexpr std::string_view name = "stop_gradient";
+  static constexpr Traits traits{.stops_gradient = true};
 };
 
 using CopyOps = OpList<Copy, AsType, StopGradient>;

@@ -30,7 +30,9 @@ namespace detail::ops {
 
 /// The shape itself, unless a size is negative.
 inline const Shape& checked_shape(const Shape& shape) {
-  if (!is_concrete(shape)) refuse("the shape {} has a negative size", shape);
+  if (!is_concrete(shape))
+    refuse("the shape {} has a {}", shape,
+           shape.free_sizes() ? "free size; shape_of() gives the sizes as an array" : "negative size");
   return shape;
 }
 
@@ -60,6 +62,7 @@ struct Full : Creation {
 
 struct FullLike : Definition {
   static constexpr std::string_view name = "full_like";
+  static constexpr Traits traits{.shapes_only = true};
   static constexpr bool flat = true;
   struct Params {
     Scalar value;

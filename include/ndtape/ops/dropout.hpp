@@ -11,6 +11,7 @@ namespace detail::ops {
 /// From a generator's state and an array.
 struct RandomDropout : OnFloats {
   static constexpr std::string_view name = "random_dropout";
+  static constexpr Traits traits{.random = true};
   static constexpr Arity arity{2};
   static constexpr InputSet promoted = InputSet::only(1);
   struct Params {

@@ -35,6 +35,8 @@ struct PutParams : IndexParams {
 inline NDArray take_at(const NDArray& x, std::span<const NDArray> indices, const IndexParams& params);
 inline NDArray put_at(const NDArray& x, Operand values, std::span<const NDArray> indices, const PutParams& params);
 
+inline void put_in_place(const NDArray& x, Operand values, std::span<const NDArray> indices, const PutParams& params);
+
 /// The shape of what the index arrays from input `first` on choose from input 0.
 inline Shape chosen_shape(Inputs in, int first, const IndexParams& p) {
   const Shape& shape = in[0].shape();
@@ -62,6 +64,7 @@ inline PoolVector<NDArray> saved_indices(const Backward& backward, int first) {
 
 struct Take : Definition {
   static constexpr std::string_view name = "take";
+  static constexpr Traits traits{.moves_elements = true};
   static constexpr Arity arity{2, Arity::any};
   static constexpr InputSet promoted = InputSet::only(0);
   using Params = IndexParams;
@@ -69,14 +72,16 @@ struct Take : Definition {
   static constexpr Saves saves{.inputs = InputSet::from(1)};
   static void gradients(Backward& backward, const Params& p) {
     const NDArray& g = backward.upstream(0);
-    const NDArray nothing = broadcast_to(zeros({}, g.dtype()), backward.layout(0).shape);
-    backward.add(0, put_at(nothing, g, saved_indices(backward, 1), {p, true}));
+    backward.add_sparse(0, [&](const NDArray& total) {
+      put_in_place(total, g, saved_indices(backward, 1), {p, true});
+    });
   }
 };
 
 /// Input 0 with the values of input 1, broadcast, at the indices.
 struct Put : Definition {
   static constexpr std::string_view name = "put";
+  static constexpr Traits traits{.moves_elements = true};
   static constexpr Arity arity{3, Arity::any};
   static constexpr InputSet promoted = InputSet::only(0) | InputSet::only(1);
   static constexpr bool updates_input = true;
@@ -93,18 +98,24 @@ struct Put : Definition {
     Shape common;
     for (const NDArray& index : indices) common = broadcast_shapes(common, index.shape());
     const NDArray turn = reshape(arange(element_count(common)), common);
-    const NDArray winner = put_at(zeros(sub_shape(target, axis, end), DType::int64), turn, indices, {});
+    // Only what is written is read, so it need not be filled, unless a trace is to keep it.
+    const Shape places = sub_shape(target, axis, end);
+    const NDArray winner = interceptors.scoped ? zeros(places, DType::int64) : allocate(places, DType::int64);
+    put_in_place(winner, turn, indices, {});
     return reshape(take_at(winner, indices, {}) == turn, joined(common, Shape::filled(target.rank() - end, 1)));
   }
   static constexpr Saves saves{.inputs = InputSet::from(2)};
   static void gradients(Backward& backward, const Params& p) {
     const NDArray& g = backward.upstream(0);
     const PoolVector<NDArray> indices = saved_indices(backward, 2);
-    if (backward.needs(1)) {
-      const NDArray taken = take_at(g, indices, p);
-      backward.add(1, p.accumulate ? taken : where(last_writes(g.shape(), indices, p), taken, 0));
+    NDArray taken = backward.needs(1) ? take_at(g, indices, p) : NDArray();
+    if (taken.defined() && !p.accumulate) taken = where(last_writes(g.shape(), indices, p), taken, 0);
+    if (backward.needs(0)) {
+      NDArray rest = p.accumulate ? g : backward.take_upstream();
+      if (!p.accumulate) put_in_place(rest, 0, indices, p);
+      backward.add(0, std::move(rest));
     }
-    if (backward.needs(0)) backward.add(0, p.accumulate ? g : put_at(g, 0, indices, p));
+    backward.add(1, std::move(taken));
   }
 };
 
@@ -122,6 +133,10 @@ inline NDArray take_at(const NDArray& x, std::span<const NDArray> indices, const
 
 inline NDArray put_at(const NDArray& x, Operand values, std::span<const NDArray> indices, const PutParams& params) {
   return dispatch(op_of<Put>(), operands_of(indices, {x, values}), &params);
+}
+
+inline void put_in_place(const NDArray& x, Operand values, std::span<const NDArray> indices, const PutParams& params) {
+  dispatch_into(op_of<Put>(), {&x, 1}, operands_of(indices, {x, values}), &params);
 }
 
 }  // namespace detail::ops

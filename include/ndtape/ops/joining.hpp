@@ -49,6 +49,7 @@ inline Shape common_shape(Inputs in, int free_axis) {
 
 struct Concat : Definition {
   static constexpr std::string_view name = "concat";
+  static constexpr Traits traits{.moves_elements = true};
   static constexpr Arity arity{1, Arity::any};
   using Params = AxisParams;
   static Shape shape(Inputs in, const Params& p) {

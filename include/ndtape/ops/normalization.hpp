@@ -8,7 +8,6 @@
 
 #include "ndtape/dispatch/substitution.hpp"
 #include "ndtape/dispatch/symbol.hpp"
-#include "ndtape/dispatch/tape_hooks.hpp"
 #include "ndtape/ops/applying.hpp"
 #include "ndtape/ops/shape_rules.hpp"
 #include "ndtape/ops/sizes.hpp"

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "ndtape/dispatch/interceptor.hpp"
-#include "ndtape/dispatch/tape_hooks.hpp"
 #include "ndtape/ops/activations.hpp"
 #include "ndtape/ops/applying.hpp"
 #include "ndtape/ops/logic.hpp"
@@ -99,7 +98,7 @@ struct SquaresStep : OnFloats {
   }
   static constexpr Saves saves{.inputs = InputSet::all()};
   static void gradients(Backward& backward, const Params& p) {
-    gradients_of_equivalent(backward, [&](const Arrays& in) { return in_ops(in[0], in[1], p); });
+    backward.add_gradients_of([&](const Arrays& in) { return in_ops(in[0], in[1], p); });
   }
   static void kernel(const KernelCall& call) {
     compute_with_ops(call, [&](Inputs in) { return in_ops(in[0], in[1], params<Params>(call)); });
@@ -136,7 +135,7 @@ struct AdamStep : OnFloats {
   }
   static constexpr Saves saves{.inputs = InputSet::all()};
   static void gradients(Backward& backward, const Params& p) {
-    gradients_of_equivalent(backward, [&](const Arrays& in) { return in_ops(in, p); });
+    backward.add_gradients_of([&](const Arrays& in) { return in_ops(in, p); });
   }
   static void kernel(const KernelCall& call) {
     compute_with_ops(call, [&](Inputs in) {

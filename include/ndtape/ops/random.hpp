@@ -31,6 +31,7 @@ namespace detail::ops {
 struct Draw : Definition {
   static constexpr InputSet promoted{};
   static constexpr bool flat = true;
+  static constexpr Traits traits{.random = true};
 
   static const Shape& drawn_shape(Inputs in, const Shape& shape) {
     if (in[0].dtype() != DType::uint64 || !shapes_agree(in[0].shape(), {2})) {
@@ -188,7 +189,13 @@ class Generator {
   NDArray permutation(std::int64_t count) { return draw<detail::ops::RandomPermutation>({count}); }
   /// A copy of `x` shuffled along its first axis.
   NDArray permutation(const NDArray& x) {
-    return detail::on_behalf_of("permutation", [&] { return take(x, permutation(x.shape()[0]), 0); });
+    return detail::on_behalf_of("permutation", [&] {
+      if (detail::static_shape(x)[0] != detail::unknown_size) return take(x, permutation(x.shape()[0]), 0);
+      detail::refuse(
+          "the first size of {} is free, and a draw needs a fixed size; shuffle before feeding, or take() by "
+          "shape_of(x)",
+          detail::static_shape(x));
+    });
   }
 
  private:

@@ -11,6 +11,7 @@ namespace ndtape::detail::ops {
 /// An op, not a read of the condition, so that a recorded or compiled program checks it at every run.
 struct Require : Definition {
   static constexpr std::string_view name = "require";
+  static constexpr Traits traits{.has_effects = true};
   static constexpr Kinds accepts = booleans;
   static constexpr bool any_rank = true;
   struct Params {

@@ -39,6 +39,7 @@ struct PutExtremeParams : IndexParams {
 
 struct PutExtreme : Put {
   static constexpr std::string_view name = "put_extreme";
+  static constexpr Traits traits{};
   static constexpr Kinds accepts = ordered_kinds;
   using Params = PutExtremeParams;
   static Shape shape(Inputs in, const Params& p) { return Put::shape(in, {p}); }

@@ -13,6 +13,7 @@ namespace detail::ops {
 
 struct ShapeOf : Definition {
   static constexpr std::string_view name = "shape_of";
+  static constexpr Traits traits{.shapes_only = true};
   static constexpr bool any_rank = true;
   static DType result_type(DType) { return DType::int64; }
   static Shape shape(Inputs in, const Params&) { return {in[0].rank()}; }

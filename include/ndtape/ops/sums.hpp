@@ -28,6 +28,10 @@ struct Mean : Reduction {
   static constexpr std::string_view name = "mean";
   static DType result_type(DType dtype) { return is_inexact(dtype) ? dtype : DType::float64; }
   static NDArray gradient(const NDArray& g, const LayoutOf<0>& x, const Params& p) {
+    if (x.shape.free_sizes()) [[unlikely]] {
+      const NDArray count = apply_with<Sum>(p, broadcast_to(ones({}, DType::int64), x.shape));
+      return Sum::gradient(g / count, x, p);
+    }
     return Sum::gradient(g / reduced_count(x.shape, p.axes), x, p);
   }
 };

@@ -6,8 +6,8 @@
 #include "exchange/tensorflow/converter.hpp"
 #include "formats/files.hpp"
 #include "formats/names.hpp"
-#include "graph/build.hpp"
 #include "ndtape/core/from_values.hpp"
+#include "ndtape/graph/build.hpp"
 #include "ndtape/ops/ops.hpp"
 
 namespace ndtape::detail::importing::tensorflow {

@@ -1,0 +1,10 @@
+#include "ndtape/graph/run.hpp"
+
+namespace ndtape::detail {
+
+template Arrays run_graph<>(std::string_view, GraphData&, const ValueIds&, const Feeds&);
+template PlanReport explain_graph<>(std::string_view, GraphData&, const ValueIds&, const Feeds&);
+template NamedArrays differentiate_graph<>(std::string_view, GraphData&, const ValueIds&, const Feeds&,
+                                           const std::vector<std::string>&);
+
+}  // namespace ndtape::detail

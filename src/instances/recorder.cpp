@@ -1,0 +1,7 @@
+#include "ndtape/graph/recorder.hpp"
+
+namespace ndtape::detail {
+
+template GraphTracer* start_recording<>();
+
+}  // namespace ndtape::detail

@@ -1,0 +1,7 @@
+execute_process(COMMAND ${NM} --demangle ${PROGRAM} OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
+if(NOT symbols MATCHES "ndtape::detail::dispatch")
+  message(FATAL_ERROR "${PROGRAM} has no symbols to look at")
+endif()
+if(symbols MATCHES "ndtape::detail::(importing|compiling|Safetensors)[^\n]*")
+  message(FATAL_ERROR "A program that only adds arrays links ${CMAKE_MATCH_0}")
+endif()
