@@ -12,7 +12,7 @@ test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev python3 python
   libdlpack-dev pybind11-dev python3-dev python3-scipy libopenmpi-dev)
 clang_packages=("${test_packages[@]}" clang-16 libclang-rt-16-dev llvm-16)
 # From version 21 on, clang-tidy passes over system headers, which halves its time.
-lint_packages=("${test_packages[@]}" libbenchmark-dev libxtensor-dev clang-format-16 clang-tidy-22 python3-venv
+lint_packages=("${test_packages[@]}" libbenchmark-dev libxtensor-dev clang-format-16 clang-22 clang-tidy-22 python3-venv
   shellcheck)
 release_packages=("${clang_packages[@]}" git pkgconf dpkg-dev file g++-aarch64-linux-gnu qemu-user)
 # From conda-forge, at their newest versions. It has no protozero, so the system's headers stand in.
