@@ -183,6 +183,7 @@ Storage* allocate_storage(std::size_t bytes) {
   return new (block) Storage{.id = new_storage_id(),
                              .data = static_cast<char*>(block) + header_bytes,
                              .bytes = bytes,
+                             .lender = nullptr,
                              .size_class = static_cast<std::uint8_t>(size_class)};
 }
 

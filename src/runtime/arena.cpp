@@ -165,6 +165,7 @@ Storage* Arena::allocate(std::size_t bytes) {
   return new (header) Storage{.id = new_storage_id(),
                               .data = data,
                               .bytes = bytes,
+                              .lender = nullptr,
                               .size_class = header_class,
                               .kind = Storage::Kind::in_workspace};
 }

@@ -6,10 +6,10 @@
 namespace ndtape::detail {
 namespace {
 
-using Arrays = std::array<const RawArray*, Run::max_arrays>;
+using RunArrays = std::array<const RawArray*, Run::max_arrays>;
 
 /// Places past the last array repeat the output.
-void cover(const Arrays& arrays, FunctionRef<void(Run)> f) {
+void cover(const RunArrays& arrays, FunctionRef<void(Run)> f) {
   constexpr std::int64_t grain = 1 << 15;
   const StridedLoop<Run::max_arrays> loop(arrays[0]->shape, arrays);
   const auto part = [&](std::int64_t begin, std::int64_t end) {
@@ -26,14 +26,14 @@ void cover(const Arrays& arrays, FunctionRef<void(Run)> f) {
 }  // namespace
 
 void for_each_run(std::initializer_list<const RawArray*> arrays, FunctionRef<void(Run)> f) {
-  Arrays padded;
+  RunArrays padded;
   padded.fill(*arrays.begin());
   std::copy(arrays.begin(), arrays.end(), padded.begin());
   cover(padded, f);
 }
 
 void for_each_run(const KernelCall& call, FunctionRef<void(Run)> f) {
-  Arrays arrays;
+  RunArrays arrays;
   arrays.fill(&call.output());
   for (int i = 0; i < call.num_inputs(); ++i) arrays.at(i + 1) = &call.input(i);
   cover(arrays, f);
