@@ -23,15 +23,19 @@ include(cmake/dependencies.cmake)
 include(cmake/check_blas.cmake)
 include(cmake/warnings.cmake)
 
-file(GLOB_RECURSE ndtape_sources CONFIGURE_DEPENDS src/*.cpp)
-file(GLOB_RECURSE importer_sources src/exchange/*.cpp)
-list(FILTER ndtape_sources EXCLUDE REGEX "/src/cli/[^/]*$")
-list(REMOVE_ITEM ndtape_sources ${importer_sources})
-# The importers are built apart only to have a precompiled header of their own, with the graphs and the ops.
-add_library(ndtape_importers OBJECT ${importer_sources})
-add_library(ndtape ${ndtape_sources} $<TARGET_OBJECTS:ndtape_importers>)
+# For a template that several objects of an archive hold, a linker takes the first, with all that it needs. So the lower
+# layers come first and the importers, which have a precompiled header of their own, last.
+foreach(folder IN ITEMS runtime backends compiler instances check formats testing)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  list(APPEND core_sources ${sources})
+endforeach()
+file(GLOB_RECURSE importer_sources CONFIGURE_DEPENDS src/exchange/*.cpp)
+add_library(ndtape_core OBJECT ${core_sources})
+add_library(ndtape $<TARGET_OBJECTS:ndtape_core> ${importer_sources})
 add_library(ndtape::ndtape ALIAS ndtape)
-foreach(target IN ITEMS ndtape ndtape_importers)
+# Under the sanitizers, optimising the importers would take far longer than it saves in their tests.
+target_compile_options(ndtape PRIVATE $<$<CONFIG:Sanitize>:-O0>)
+foreach(target IN ITEMS ndtape_core ndtape)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
@@ -46,7 +50,7 @@ foreach(target IN ITEMS ndtape ndtape_importers)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   ndtape_enable_warnings(${target})
 endforeach()
-target_precompile_headers(ndtape_importers PRIVATE include/ndtape/io/import.hpp include/ndtape/ops/ops.hpp
+target_precompile_headers(ndtape PRIVATE include/ndtape/io/import.hpp include/ndtape/ops/ops.hpp
                           include/ndtape/ops/convolution.hpp)
 # These only put calls of ops together. Optimising them fully would double their compile time for no gain.
 file(GLOB_RECURSE glue_sources src/exchange/*.cpp src/backends/table_*.cpp src/instances/graph.cpp
@@ -64,7 +68,7 @@ set_property(SOURCE src/backends/cpu/loops/pair_runs.cpp APPEND PROPERTY COMPILE
 # from giving them another file's instrumented atomics.
 set_source_files_properties(src/runtime/workers.cpp PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O2;-fno-sanitize=thread")
-target_precompile_headers(ndtape PRIVATE <algorithm> <cmath> <functional> <map> <memory> <mutex> <optional> <string>
+target_precompile_headers(ndtape_core PRIVATE <algorithm> <cmath> <functional> <map> <memory> <mutex> <optional> <string>
                           include/ndtape/dispatch/dispatch.hpp)
 set_target_properties(ndtape PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -112,7 +112,7 @@ TEST(Guards, FollowLayersGraphsAndRunners) {
   graph.name("y", graph.placeholder("x", {1, 1}, DType::float64) * graph.variable("w", scalar(1.0)) +
                       graph.placeholder("shift", {}, DType::float64));
   graph.set("shift", scalar(0.0));
-  Runner runner(graph);
+  Runner runner(graph, {.inputs = {"x", "shift"}});
   const auto f = compile([&](X x) {
     return layer(x) + graph["y"].eval({{"x", x}}) * 10 + runner.run({x, scalar(0.0)})[0] * 100;
   });

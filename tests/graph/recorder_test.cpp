@@ -117,7 +117,7 @@ TEST(Recorder, ReportsAReadOfWhatDependsOnAnInput) {
                 cond(
                     x > 0, [&] { return x; }, [&] { return -x; });
               }),
-              Says("Recorder", "freeze"));
+              Says("cond", "freeze"));
   EXPECT_THAT(error_of([&] { recorder.input("again", x); }), Says("Recorder::input", "already recorded"));
   EXPECT_THAT(error_of([&] { recorder.input("c", constant, {3}); }), Says("Recorder::input", "[3]"));
   EXPECT_THAT(error_of([] { const Recorder second; }), Says("Recorder", "already recording"));
