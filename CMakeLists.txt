@@ -75,6 +75,15 @@ set_target_properties(ndtape PROPERTIES
 set_source_files_properties(src/backends/runtime_info.cpp PROPERTIES
   COMPILE_DEFINITIONS NDTAPE_VERSION="${PROJECT_VERSION}")
 
+# A program may come from another compiler than the library.
+if(BUILD_SHARED_LIBS)
+  target_link_options(ndtape PRIVATE LINKER:-Bsymbolic-functions)
+elseif(CMAKE_OBJCOPY AND NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION AND NOT CMAKE_CXX_FLAGS MATCHES "-flto|-fsanitize")
+  add_custom_command(TARGET ndtape POST_BUILD VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJCOPY=${CMAKE_OBJCOPY} -DARCHIVE=$<TARGET_FILE:ndtape>
+            -P ${PROJECT_SOURCE_DIR}/cmake/rename_lambdas.cmake)
+endif()
+
 if(NDTAPE_INSTALL)
   include(cmake/install.cmake)
 endif()
