@@ -172,9 +172,9 @@ template <class Def> std::shared_ptr<OpDef> make_op() {
   return op;
 }
 
-/// An op that is in no table, so that it can be neither found by name nor saved. It is never destroyed.
+/// An op that is in no table, so it can be neither found by name nor saved. It is never destroyed.
 template <class Def> const OpDef& private_op() {
-  static const OpDef& op = **new std::shared_ptr([] {
+  static const auto* owner = new std::shared_ptr([] {
     std::shared_ptr<OpDef> made = make_op<Def>();
     if constexpr (requires { &Def::kernel; }) {
       for (auto& backend : made->kernels) {
@@ -185,7 +185,7 @@ template <class Def> const OpDef& private_op() {
     }
     return made;
   }());
-  return op;
+  return **owner;
 }
 
 }  // namespace ndtape::detail
