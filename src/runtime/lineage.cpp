@@ -41,7 +41,8 @@ void begin_claim() noexcept {
   const std::uint64_t serial = last_serial.fetch_add(1, relaxed) + 1;
   // Slots that are far apart keep threads out of each other's cache lines.
   for (std::uint64_t slot = usual_slot != 0 ? usual_slot : serial * 8;; slot += 9) {
-    if ((slot %= slots) == 0) continue;
+    slot %= slots;
+    if (slot == 0) continue;
     interceptors.claim = serial << serial_shift | slot << slot_shift;
     if (std::uint64_t free = 0; live[slot].compare_exchange_strong(free, interceptors.claim, relaxed)) break;
   }
