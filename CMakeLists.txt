@@ -56,7 +56,10 @@ target_precompile_headers(ndtape PRIVATE include/ndtape/io/import.hpp include/nd
 file(GLOB_RECURSE glue_sources src/exchange/*.cpp src/backends/table_*.cpp src/instances/graph.cpp
      src/instances/layers.cpp src/instances/recorder.cpp)
 list(FILTER glue_sources EXCLUDE REGEX "/table_(elementwise|arrays)\\.cpp$")
-set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+# Clang refuses a header that was precompiled at another level.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+endif()
 # Highway has to be the first to include the intrinsics.
 file(GLOB_RECURSE simd_sources src/backends/cpu/*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
