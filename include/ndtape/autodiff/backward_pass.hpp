@@ -71,7 +71,7 @@ class BackwardPass final : private Backward {
   }
 
   void mark_needed() {
-    PoolVector<char> reached(tape_.slots.size(), 0);
+    PoolVector<char> reached(static_cast<std::size_t>(tape_.slots.size()), 0);
     for (const Request& request : requests_) reached[request.use.slot] = 1;
     for (std::int32_t slot = 0; slot < tape_.slots.size(); ++slot) {
       if (tape_.slots.at(slot).strayed) reached[slot] = 1;

@@ -101,7 +101,7 @@ struct Checkpoint : Definition {
     backward.add_gradients_of([&](const Arrays& inputs) {
       Arrays outputs = run_again(inputs, p);
       if (std::ssize(outputs) != backward.num_outputs()) refuse("{}", changed);
-      for (int i = 0; i < backward.num_outputs(); ++i) outputs[i] = as_before(outputs[i], backward.output(i));
+      for (int i = 0; i < backward.num_outputs(); ++i) nth(outputs, i) = as_before(nth(outputs, i), backward.output(i));
       return outputs;
     });
   }
@@ -116,7 +116,7 @@ struct Checkpoint : Definition {
       if (std::ranges::any_of(p.captured, [&](const NDArray& part) { return shares_storage(part, x); })) x = x.copy();
     }
     Substitution substitution;
-    for (std::size_t i = 0; i < stand_ins.size(); ++i) substitution.add(p.captured[i], stand_ins[i]);
+    for (std::size_t i = 0; i < stand_ins.size(); ++i) substitution.add(p.captured[i], nth(stand_ins, i));
     const auto from_first_run = [&](const Storage& memory) {
       return p.begun.contains(memory) && !p.ended.contains(memory);
     };
@@ -130,7 +130,7 @@ struct Checkpoint : Definition {
     bool same = finder.found.size() == std::ssize(stand_ins);
     for (std::int32_t i = 0; same && i < finder.found.size(); ++i) {
       const NDArray part = finder.found.at(i).part();
-      same = raw(part).bytes() == raw(stand_ins[i]).bytes() && part.size() == stand_ins[i].size();
+      same = raw(part).bytes() == raw(nth(stand_ins, i)).bytes() && part.size() == nth(stand_ins, i).size();
     }
     if (!same) refuse("the function used other arrays when it ran again; has a variable that it captures changed?");
     return outputs;

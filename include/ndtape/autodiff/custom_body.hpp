@@ -36,11 +36,13 @@ class OpContext {
   const NDArray& saved(int index) const {
     if (index < 0 || index >= std::ssize(saved_))
       detail::fail("OpContext::saved", "there is no array {} among the {} saved", index, saved_.size());
-    return saved_[index];
+    return detail::nth(saved_, index);
   }
 
   /// In the backward: whether this input's gradient is wanted. If not, it may be returned as an undefined array.
-  bool needs_gradient(int input) const { return input >= 0 && input < std::ssize(needed_) && needed_[input]; }
+  bool needs_gradient(int input) const {
+    return input >= 0 && input < std::ssize(needed_) && detail::nth(needed_, input);
+  }
 
  private:
   friend class detail::Custom;
@@ -246,7 +248,7 @@ class Custom final : public CustomBody {
     check_gradients(result, context, y, x);
     for (int i = 0; i < backward.num_inputs(); ++i) {
       if (!backward.needs(i)) continue;
-      NDArray gradient = std::move(result[i]);
+      NDArray gradient = std::move(nth(result, i));
       require_data(unnamed, gradient, "a gradient that its backward returned");
       // What the backward returns may be a buffer that it uses again.
       if (!raw_reads.seen) make_private(gradient);

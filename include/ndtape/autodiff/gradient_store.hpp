@@ -47,7 +47,8 @@ inline NDArray sum_to_free_shape(NDArray gradient, const Shape& shape) {
 /// Everything here is done with ops, so that an outer tape can differentiate it.
 class GradientStore {
  public:
-  explicit GradientStore(const TapeState& tape) : tape_(tape), place_(tape.slots.size(), no_index) {
+  explicit GradientStore(const TapeState& tape)
+      : tape_(tape), place_(static_cast<std::size_t>(tape.slots.size()), no_index) {
     held_.reserve(16);
   }
 

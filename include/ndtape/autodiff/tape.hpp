@@ -215,12 +215,12 @@ inline void detail::add_gradients_of(Backward& backward, ArraysFunction equivale
   const Arrays outputs = equivalent(inputs);
   for (int i = 0; i < std::ssize(outputs); ++i) {
     if (!backward.upstream(i).defined()) continue;
-    targets.push_back(outputs[i]);
+    targets.push_back(nth(outputs, i));
     upstream.push_back(backward.upstream(i));
   }
   Arrays gradients = tape.gradients(targets, sources, upstream);
   for (int i = 0, next = 0; i < backward.num_inputs(); ++i) {
-    if (backward.needs(i)) backward.add(i, std::move(gradients[next++]));
+    if (backward.needs(i)) backward.add(i, std::move(nth(gradients, next++)));
   }
 }
 

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <vector>
 
+#include "ndtape/core/signed_indexing.hpp"
+
 namespace ndtape::detail {
 
 /// Memory from the caches that arrays use.
@@ -22,6 +24,6 @@ template <class T> struct PoolAllocator {
 };
 
 /// For lists that are made and dropped at every step of a loop.
-template <class T> using PoolVector = std::vector<T, PoolAllocator<T>>;
+template <class T> using PoolVector = SignedIndexing<std::vector<T, PoolAllocator<T>>>;
 
 }  // namespace ndtape::detail

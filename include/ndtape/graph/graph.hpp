@@ -151,9 +151,12 @@ class Graph {
     if (!marked.empty()) return marked;
     std::vector<bool> used(data().values.size());
     for (const detail::Node& node : data().nodes) {
-      if (!node.discarded) detail::for_each_use(data(), node, [&](detail::ValueId value) { used[value] = true; });
+      if (!node.discarded)
+        detail::for_each_use(data(), node, [&](detail::ValueId value) { detail::nth(used, value) = true; });
     }
-    return listed([&](detail::ValueId value, const detail::Node& node) { return !node.is_source() && !used[value]; });
+    return listed([&](detail::ValueId value, const detail::Node& node) {
+      return !node.is_source() && !detail::nth(used, value);
+    });
   }
 
   /// The array of a variable, constant or placeholder. It is the graph's own, so writing to it changes the graph.

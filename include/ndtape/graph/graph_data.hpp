@@ -169,9 +169,9 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
       refuse("\"{}\" only has a value inside its cond or while_loop; return it from there", values[value].name);
   }
 
-  std::deque<Node> nodes;
-  std::deque<GraphValue> values;
-  std::deque<Block> blocks{Block{}};
+  SignedIndexing<std::deque<Node>> nodes;
+  SignedIndexing<std::deque<GraphValue>> values;
+  SignedIndexing<std::deque<Block>> blocks{Block{}};
   ValueIds losses;
   ValueIds marked_outputs;
   BlockId open_block = top_block;
@@ -215,7 +215,7 @@ template <class Work> decltype(auto) locked(std::string_view caller, const Graph
 }
 
 /// For each block, its nodes in order, without those that were discarded.
-using NodesByBlock = std::vector<std::vector<const Node*>>;
+using NodesByBlock = SignedIndexing<std::vector<std::vector<const Node*>>>;
 inline NodesByBlock nodes_by_block(const GraphData& graph) {
   NodesByBlock nodes(graph.blocks.size());
   for (const Node& node : graph.nodes) {

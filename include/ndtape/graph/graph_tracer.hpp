@@ -153,7 +153,7 @@ class GraphTracer : public Tracer {
       inputs.push_back(input_for(present(call.inputs[i]), op.form == OpDef::Form::view));
     const int outputs = static_cast<int>(call.outputs.size()) - call.intermediates;
     std::vector<ArraySpec> known;
-    for (int i = 0; i < outputs; ++i) known.emplace_back(Shape::unknown(), call.outputs[i].dtype());
+    for (int i = 0; i < outputs; ++i) known.emplace_back(Shape::unknown(), nth(call.outputs, i).dtype());
     const ValueId first = add_call(data(), op, inputs, call.params, known);
 
     // Sizes that are unknown only for want of a custom op's shape rule do not vary unless something else does.
@@ -165,7 +165,7 @@ class GraphTracer : public Tracer {
     }
 
     for (int i = 0; i < std::ssize(call.outputs); ++i) {
-      NDArray& y = call.outputs[i];
+      NDArray& y = nth(call.outputs, i);
       const NDArray value = i < outputs ? variable_of(data(), first + i) : NDArray();
       const bool is_view = call.inputs.size() > 0 && shares_storage(y, call.inputs[0]);
       if (View* parent = is_view ? known_view(call.inputs[0]) : nullptr) {

@@ -54,7 +54,7 @@ struct RunOrder {
   };
 
   struct Sequence {
-    std::vector<Step> steps;
+    SignedIndexing<std::vector<Step>> steps;
     std::vector<Slot> parameters, results;
     int slots = 0;
   };
@@ -65,7 +65,7 @@ struct RunOrder {
   };
 
   /// The fed values have the first slots of the first block, in the order given, and the wanted ones are its results.
-  std::vector<Sequence> blocks;
+  SignedIndexing<std::vector<Sequence>> blocks;
   /// The placeholders, variables and constants that are needed and not fed.
   std::vector<Source> sources;
   /// An assign node, and the branch that it lies on of a cond on a constant, such as a layer's mode, if it does.

@@ -25,8 +25,8 @@ inline constexpr std::int64_t most_for_whole_hessian = 128;
 inline double dot(const NDArray& a, const NDArray& b) { return matmul(a, b).item<double>(); }
 
 /// Entries from 1/2 to 1 in size. The seed is fixed so that a run repeats.
-inline NDArray random_probe(std::int64_t size, std::uint64_t seed) {
-  const NDArray draws = random::Generator(seed).normal({size}, DType::float64);
+inline NDArray random_probe(std::int64_t size, int seed) {
+  const NDArray draws = random::Generator(static_cast<std::uint64_t>(seed)).normal({size}, DType::float64);
   return where(draws < 0, -0.5, 0.5) + tanh(draws) * 0.5;
 }
 

@@ -125,11 +125,11 @@ class LBFGS {
       return std::pair<NDArray, NDArray>(steps_(row), changes_(row));
     };
     NDArray d = -gradient;
-    std::vector<double> shares(kept), curvatures(kept);
+    std::vector<double> shares(static_cast<std::size_t>(kept)), curvatures(shares.size());
     for (std::int64_t age = 0; age < kept; ++age) {
       const auto [s, y] = pair(age);
-      curvatures[age] = dot(s, y);
-      d -= y * (shares[age] = dot(s, d) / curvatures[age]);
+      detail::nth(curvatures, age) = dot(s, y);
+      d -= y * (detail::nth(shares, age) = dot(s, d) / detail::nth(curvatures, age));
     }
     if (kept > 0) {
       const auto change = norm2(pair(0).second).item<double>();
@@ -137,7 +137,7 @@ class LBFGS {
     }
     for (std::int64_t age = kept - 1; age >= 0; --age) {
       const auto [s, y] = pair(age);
-      d += s * (shares[age] - dot(y, d) / curvatures[age]);
+      d += s * (detail::nth(shares, age) - dot(y, d) / detail::nth(curvatures, age));
     }
     return d;
   }

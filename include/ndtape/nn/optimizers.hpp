@@ -80,7 +80,7 @@ class Adam : public Optimizer {
                                               u.rate, u.count);
     };
     const std::vector<NDArray> real_parts = stepped(real), imaginary_parts = stepped(imag);
-    for (int i = 0; i < 3; ++i) changed[i].assign(complex(real_parts[i], imaginary_parts[i]));
+    for (std::size_t i = 0; i < 3; ++i) changed[i].assign(complex(real_parts[i], imaginary_parts[i]));
   }
 
   AdamOptions options_;

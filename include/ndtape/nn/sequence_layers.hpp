@@ -75,7 +75,7 @@ class MultiheadAttention : public Module {
                  detail::with_finite_padding(value, masks.key_mask)};
         const std::vector<NDArray> weights = split(weight_, 3),
                                    biases = bias_.defined() ? split(bias_, 3) : std::vector<NDArray>(3);
-        for (int i = 0; i < 3; ++i) parts[i] = linear(parts[i], weights[i], biases[i]);
+        for (std::size_t i = 0; i < 3; ++i) parts[i] = linear(parts[i], weights[i], biases[i]);
       }
       return out_(attention(parts[0], parts[1], parts[2],
                             {.mask = detail::joint_mask(masks),

@@ -158,7 +158,7 @@ struct Attend : OnFloats {
     PoolVector<Operand> operands{backward.upstream(0)};
     for (int i = 0; i < backward.num_inputs(); ++i) operands.emplace_back(backward.input(i));
     Arrays found = dispatch_all(op_of<AttendGradient>(), operands, &p);
-    for (int i = 0; i < 3; ++i) backward.add(i, std::move(found[i]));
+    for (int i = 0; i < 3; ++i) backward.add(i, std::move(nth(found, i)));
   }
 };
 
@@ -209,7 +209,7 @@ template <bool Drops> struct Attention : OnFloats {
   static NDArray compose(Inputs in, const Params& p) {
     const Shape result = shape(in, p), leading = sub_shape(result, 0, result.rank() - 2);
     Arrays x = arrays_of(in, first);
-    for (int i = 0; i < 3; ++i) {
+    for (std::size_t i = 0; i < 3; ++i) {
       const std::int64_t positions = x[i].shape()[-2], features = x[i].shape()[-1];
       x[i] = broadcast_to(x[i], joined(leading, {positions, features}));
       if (p.heads) x[i] = swapaxes(reshape(x[i], joined(leading, {positions, *p.heads, features / *p.heads})), -3, -2);

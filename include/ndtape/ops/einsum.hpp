@@ -27,7 +27,7 @@ using LabelSizes = std::array<std::int64_t, last_unnamed + 1>;
 
 inline LabelSet label_set(const Ints& labels) {
   LabelSet set;
-  for (const std::int64_t label : labels) set.set(label);
+  for (const std::int64_t label : labels) nth(set, label) = true;
   return set;
 }
 
@@ -69,14 +69,14 @@ struct Subscripts {
     const auto unnamed = static_cast<int>(std::count_if(uses.begin() + 128, uses.end(), [](int n) { return n > 0; }));
     output = read_term(arrow == std::string::npos ? implied_output() : text.substr(arrow + 2), none, unnamed);
     for (const std::int64_t label : output) {
-      if (uses[label] == 0 || std::ranges::count(output, label) > 1)
+      if (nth(uses, label) == 0 || std::ranges::count(output, label) > 1)
         refuse("the output's {} must stand once there, and in an input", static_cast<char>(label));
     }
   }
 
   std::string implied_output() const {
     std::string term = "...";
-    for (char letter = 'A'; letter <= 'z'; ++letter) term.append(uses[letter] == 1 ? 1 : 0, letter);
+    for (char letter = 'A'; letter <= 'z'; ++letter) term.append(nth(uses, letter) == 1 ? 1 : 0, letter);
     return term;
   }
 
@@ -84,13 +84,13 @@ struct Subscripts {
     for (int axis = 0; axis < labels.rank(); ++axis) {
       const std::int64_t label = labels[axis], size = shape[axis];
       const auto first = static_cast<int>(std::ranges::find(labels, label) - labels.begin());
-      std::int64_t& known = sizes[label];
+      std::int64_t& known = nth(sizes, label);
       if (!sizes_agree(size, shape[first]) || (size != 1 && known != 1 && !sizes_agree(size, known))) {
         refuse("axis {} of array {}, of shape {}, does not fit the other axes labelled {}", axis, input, shape,
                label < 128 ? std::string(1, static_cast<char>(label)) : "...");
       }
       if (known == 1 || (known == unknown_size && size != 1)) known = size;
-      ++uses[label];
+      ++nth(uses, label);
     }
   }
 
@@ -116,7 +116,7 @@ struct Labelled {
       }
     }
     for (int axis = labels.rank() - 1; axis >= 0; --axis) {
-      if (array.shape()[axis] == sizes[labels[axis]]) continue;
+      if (array.shape()[axis] == nth(sizes, labels[axis])) continue;
       array = squeeze(array, axis);
       labels = without_axis(labels, axis);
     }
@@ -125,7 +125,7 @@ struct Labelled {
   Ints among(const LabelSet& set) const {
     Ints chosen;
     for (const std::int64_t label : labels) {
-      if (set[label]) chosen.push_back(label);
+      if (nth(set, label)) chosen.push_back(label);
     }
     return chosen;
   }
@@ -144,7 +144,7 @@ struct Labelled {
 };
 
 inline Shape label_sizes(Ints labels, const LabelSizes& sizes) {
-  for (std::int64_t& label : labels) label = sizes[label];
+  for (std::int64_t& label : labels) label = nth(sizes, label);
   return labels;
 }
 
@@ -189,7 +189,7 @@ struct Einsum : Contraction {
   static NDArray compose(Inputs in, const Params& p) {
     const Subscripts s(p.subscripts, in);
     std::vector<Labelled> left;
-    for (int i = 0; i < in.size(); ++i) left.emplace_back(Labelled{in[i], s.inputs[i]}).simplify(s.sizes);
+    for (int i = 0; i < in.size(); ++i) left.emplace_back(Labelled{in[i], nth(s.inputs, i)}).simplify(s.sizes);
     while (left.size() > 1) {
       std::vector<LabelSet> sets;
       for (const Labelled& x : left) sets.push_back(label_set(x.labels));
@@ -199,7 +199,7 @@ struct Einsum : Contraction {
           const LabelSet kept = (sets[i] | sets[j]) & needed_beside(sets, s, i, j);
           double size = 1;
           for (int label = 0; label <= last_unnamed; ++label)
-            size *= kept[label] ? static_cast<double>(s.sizes[label]) : 1;
+            size *= nth(kept, label) ? static_cast<double>(nth(s.sizes, label)) : 1;
           best = std::min(best, {size - static_cast<double>(left[i].array.size() + left[j].array.size()), i, j});
         }
       }
