@@ -43,7 +43,7 @@ foreach(target IN ITEMS ndtape_core ndtape)
   target_include_directories(${target} SYSTEM PRIVATE ${NDTAPE_PROTOZERO_INCLUDE_DIR} ${NDTAPE_LAPACK_INCLUDE_DIR})
   target_link_libraries(${target}
     PUBLIC fmt::fmt
-    PRIVATE hwy::hwy ndtape::openblas ndtape::libzip TBB::tbb $<BUILD_INTERFACE:Eigen3::Eigen>
+    PRIVATE hwy::hwy hwy::hwy_contrib ndtape::openblas ndtape::libzip TBB::tbb $<BUILD_INTERFACE:Eigen3::Eigen>
             $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
   # No kernel reads errno, and setting it keeps sqrt out of registers.
   target_compile_options(${target} PRIVATE -fno-math-errno -fno-semantic-interposition)
@@ -66,7 +66,12 @@ set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS O
 # With every check inlined in their unrolled loops, these take minutes each to compile. They keep the address checks.
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
   "$<$<CONFIG:Sanitize>:-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-fsanitize-address-outline-instrumentation>")
-set_property(SOURCE src/backends/cpu/loops/pair_runs.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+# These must round each operation as it is written.
+set_property(SOURCE src/backends/cpu/loops/pair_runs.cpp src/backends/cpu/loops/function_runs.cpp
+             src/backends/cpu/loops/complex_runs.cpp src/backends/cpu/random.cpp
+             APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+# Loops that choose between floats are vectorised only if computing the side not chosen is taken to be harmless.
+set_property(SOURCE ${simd_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)
 # oneTBB's headers synchronise through its library, which ThreadSanitizer cannot see into. Inlining keeps the linker
 # from giving them another file's instrumented atomics.
 set_source_files_properties(src/runtime/workers.cpp PROPERTIES

@@ -14,7 +14,7 @@ install(DIRECTORY docs TYPE DOC)
 # Programs link a static library's dependencies too, whether or not they ask pkg-config for --static.
 get_target_property(ndtape_kind ndtape TYPE)
 if(ndtape_kind STREQUAL STATIC_LIBRARY)
-  set(ndtape_requires "libhwy tbb openblas libzip")
+  set(ndtape_requires "libhwy libhwy-contrib tbb openblas libzip")
 endif()
 file(RELATIVE_PATH ndtape_to_includes ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/ndtape.pc.in ndtape.pc @ONLY)

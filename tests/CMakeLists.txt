@@ -46,6 +46,11 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+# The longest program starts first, so that the others run beside it.
+if(NDTAPE_TESTS_BY_PROGRAM)
+  set_tests_properties(testing_test PROPERTIES COST 1000)
+endif()
+
 target_link_libraries(kernels_test PRIVATE ndtape::openblas)
 target_link_libraries(interop_test PRIVATE Eigen3::Eigen)
 target_link_libraries(docs_test PRIVATE Eigen3::Eigen)

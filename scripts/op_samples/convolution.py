@@ -115,6 +115,11 @@ def whole(x: Any, kind: str, **layout: Any) -> Any:
     return adaptive(x, kind=kind, size=1, **layout).flatten(1)
 
 
+def mix_cells(x: Any, cells: Any, weights: Any, axis: int = -1, spread_over: int | None = None) -> Any:
+    matrix = (F.one_hot(cells, spread_over or x.shape[axis]) * weights[..., None]).sum(1).to(x.dtype)
+    return (x.movedim(axis, -1) @ (matrix if spread_over else matrix.T)).movedim(-1, axis)
+
+
 @either_layout
 def resize(x: Any, size: Any = None, scale: Any = None, mode: str = "nearest", align_corners: Any = None) -> Any:
     return F.interpolate(
@@ -204,6 +209,12 @@ ROWS = [
             case(real(1, 2, 2), size=3, channels_last=True),
         )
         for kind in ("max", "avg")
+    ),
+    in_torch(
+        "mix_cells",
+        mix_cells,
+        case(real(2, 3), ints([[0, 1], [2, 2]]), real(2, 2)),
+        case(real(2, 2), ints([[0, 3], [1, 0]]), real(2, 2), axis=0, spread_over=4),
     ),
     in_torch(
         "resize",

@@ -179,6 +179,14 @@ ROWS = [
     ),
     in_torch("trace", lambda a: a.diagonal(0, -2, -1).sum(-1), case(real(2, 2, 3))),
     in_torch(
+        "real_dft",
+        lambda x, scale=1.0: torch.fft.rfft(x) * scale,
+        case(real(2, 6)),
+        case(real(5), scale=0.25),
+        case(real(2, 1)),
+        epsilons=64,
+    ),
+    in_torch(
         "dft",
         dft,
         case(cplx(2, 3)),

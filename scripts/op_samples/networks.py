@@ -62,6 +62,15 @@ def normalize_rows_gradient(a: Any, y: Any, scale: Any, centered: bool = True) -
     return (a - a.mean(1, keepdim=True) * centered - y * (a * y).mean(1, keepdim=True)) * scale
 
 
+def normalize_channels(x: Any, weight: Any, bias: Any, epsilon: float = 1e-5, across_examples: bool = False) -> Any:
+    variance, mean = torch.var_mean(x, (0, 2, 3) if across_examples else (2, 3), correction=0, keepdim=True)
+    return (x - mean) * (variance + epsilon).rsqrt() * weight[..., None] + bias[..., None]
+
+
+def normalize_channels_gradient(g: Any, x: Any, weight: Any, **attrs: Any) -> Any:
+    return torch.func.vjp(partial(normalize_channels, **attrs), x, weight, torch.zeros_like(weight))[1](g)
+
+
 def dropout(state: Any, x: Any, probability: float) -> Any:
     draws = fractions(state.numpy(), 32)
     kept = np.reshape([next(draws) >= probability for _ in range(x.numel())], x.shape)
@@ -194,6 +203,24 @@ ROWS = [
         "normalize_rows_gradient",
         normalize_rows_gradient,
         *(case(real(2, 3), real(2, 3), real(2, 1), centered=centered) for centered in (True, False)),
+    ),
+    in_torch(
+        "normalize_channels",
+        normalize_channels,
+        case(real(2, 2, 2, 2), real(2, 2), real(2, 2)),
+        case(real(2, 2, 1, 3), real(2, 1), real(2, 1), epsilon=0.1, across_examples=True),
+    ),
+    in_torch(
+        "normalize_channels_gradient",
+        normalize_channels_gradient,
+        case(real(2, 1, 2, 3), real(2, 1, 2, 3), real(1, 2)),
+        case(real(2, 2, 1, 3), real(2, 2, 1, 3), real(2, 1), epsilon=0.1, across_examples=True),
+    ),
+    in_torch(
+        "logit_loss",
+        partial(F.binary_cross_entropy_with_logits, reduction="none"),
+        case(real(5), real(5, within=(0.1, 0.9))),
+        special(given([1000, -1000, 1000]), given([0, 0, 1])),
     ),
     in_torch(
         "layer_norm",

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "backends/cpu/loops/elementwise.hpp"
+#include "ndtape/core/pool.hpp"
 #include "ndtape/dispatch/op_def.hpp"
 #include "runtime/copy.hpp"
 #include "runtime/parallel.hpp"
@@ -21,6 +22,19 @@ NDArray dense_input(const KernelCall& call, int index, DType dtype) {
   NDArray copy = allocate(input.shape(), dtype);
   copy_elements(raw(copy), raw(input));
   return copy;
+}
+
+void run_on_reference(const KernelCall& call, DType dtype) {
+  Call cast = call_of(call);
+  PoolVector<NDArray> arrays;
+  PoolVector<const NDArray*> inputs;
+  for (int i = 0; i < call.num_inputs(); ++i) {
+    const bool differs = cast.op.promoted.contains(i) && call.input(i).dtype != dtype;
+    arrays.push_back(differs ? dense_input(call, i, dtype) : cast.inputs[i]);
+  }
+  for (const NDArray& array : arrays) inputs.push_back(&array);
+  cast.inputs = {inputs.data(), call.num_inputs()};
+  cast.op.kernel(Backend::reference, dtype)(KernelCall(cast));
 }
 
 void share_work(std::int64_t count, std::int64_t cost, FunctionRef<void(std::int64_t, std::int64_t)> body) {

@@ -8,9 +8,11 @@
 // LAPACKE's header of the Fortran prototypes. OpenBLAS has their symbols even where it is built without LAPACKE.
 #define lapack_complex_float std::complex<float>
 #define lapack_complex_double std::complex<double>
+#include <cblas.h>
 #include <lapack.h>
 
 #include "backends/cpu/gemm/blas.hpp"
+#include "backends/dense.hpp"
 #include "ndtape/core/error.hpp"
 
 static_assert(std::is_same_v<lapack_int, int>, "ndtape needs a LAPACK with 32-bit integers");
@@ -50,6 +52,30 @@ template <class W, class Call> int run_with_work(const Call& call) {
   return run([&](int* status) { call(work.data(), &size, status); });
 }
 
+constexpr int smallest_block = 16;
+
+/// Solves with one triangle of LU factors, in halves, so that nearly all the work is products. It is for processors
+/// on which ndtape's products are quicker than OpenBLAS's. Columns are `stride` apart in both matrices.
+void substitute(int n, int columns, const double* a, int stride, bool upper, double* b) {
+  if (n <= smallest_block) {
+    return cpu::with_blas([&] {
+      cblas_dtrsm(CblasColMajor, CblasLeft, upper ? CblasUpper : CblasLower, CblasNoTrans,
+                  upper ? CblasNonUnit : CblasUnit, n, columns, 1, a, stride, b, stride);
+    });
+  }
+  const int half = (n / 2 + smallest_block - 1) / smallest_block * smallest_block;
+  const std::int64_t known = upper ? half : 0, open = half - known;
+  const int known_size = upper ? n - half : half, open_size = n - known_size;
+  substitute(known_size, columns, a + known * stride + known, stride, upper, b + known);
+  const Buffer<double> negated({known_size, open_size});
+  for (std::int64_t j = 0; j < known_size; ++j) {
+    for (int i = 0; i < open_size; ++i) negated[j * open_size + i] = -a[(known + j) * stride + open + i];
+  }
+  cpu::gemm_serial<double>(columns, open_size, known_size, {b + known, stride, 1}, {negated.begin(), open_size, 1},
+                           b + open, stride, true);
+  substitute(open_size, columns, a + open * stride + open, stride, upper, b + open);
+}
+
 }  // namespace
 
 template <class W> std::vector<int> Routines<W>::factor_lu(int m, int n, W* a) {
@@ -70,8 +96,21 @@ template <class W> double Routines<W>::reciprocal_condition(int n, const W* fact
 }
 
 template <class W> void Routines<W>::solve_lu(int n, int columns, const W* factors, const int* pivots, W* b) {
-  run([&](int* status) {
-    NDTAPE_CALL_FOR(W, LAPACK_dgetrs, LAPACK_zgetrs, "N", &n, &columns, factors, &n, pivots, b, &n, status)
+  share_work(columns, std::int64_t{n} * n / 16, [&](std::int64_t begin, std::int64_t end) {
+    const auto count = static_cast<int>(end - begin);
+    W* const part = b + begin * n;
+    if constexpr (is_real<W>) {
+      if (std::min(n, count) >= 2 * smallest_block && !cpu::blas_is_preferred()) {
+        for (W* column = part; column != b + end * n; column += n) {
+          for (int i = 0; i < n; ++i) std::swap(column[i], column[pivots[i] - 1]);
+        }
+        substitute(n, count, factors, n, false, part);
+        return substitute(n, count, factors, n, true, part);
+      }
+    }
+    run([&](int* status) {
+      NDTAPE_CALL_FOR(W, LAPACK_dgetrs, LAPACK_zgetrs, "N", &n, &count, factors, &n, pivots, part, &n, status)
+    });
   });
 }
 

@@ -4,6 +4,7 @@
 // dtype, so W is double or std::complex<double>.
 
 #include <algorithm>
+#include <bit>
 #include <climits>
 #include <cmath>
 #include <complex>
@@ -14,6 +15,7 @@
 #include "backends/lapack.hpp"
 #include "backends/linalg.hpp"
 #include "backends/reference/kernels.hpp"
+#include "ndtape/core/pool.hpp"
 
 namespace ndtape::detail::reference::matrices {
 
@@ -41,7 +43,11 @@ template <class W> struct Matrix {
   W* end() const { return data + int64_t{rows} * columns; }
   bool empty() const { return rows == 0 || columns == 0; }
   bool finite() const {
-    return std::all_of(data, end(), [](W x) { return std::isfinite(std::real(x)) && std::isfinite(std::imag(x)); });
+    // Only an exponent of all ones carries into the sign. Without a branch, the compiler uses vectors.
+    std::uint64_t carries = 0;
+    const auto carry = [](double x) { return std::bit_cast<std::uint64_t>(std::abs(x)) + (std::uint64_t{1} << 52); };
+    for (const W x : *this) carries |= carry(std::real(x)) | carry(std::imag(x));
+    return carries >> 63 == 0;
   }
   const Matrix& require_finite() const {
     if (!finite()) refuse("holds NaN or an infinity");
@@ -53,6 +59,11 @@ template <class W> struct Matrix {
   }
   void scale_row(int row, W factor) const {
     for (int column = 0; column < columns; ++column) (*this)(row, column) *= factor;
+  }
+  void scale_rows(const std::vector<double>& factors) const {
+    for (int column = 0; column < columns; ++column) {
+      for (int row = 0; row < rows; ++row) (*this)(row, column) *= factors[row];
+    }
   }
   void scale_column(int column, W factor) const {
     for (int row = 0; row < rows; ++row) (*this)(row, column) *= factor;
@@ -77,7 +88,7 @@ template <class W> class OwnedMatrix : public Matrix<W> {
   OwnedMatrix& operator=(OwnedMatrix&&) noexcept = default;
 
  private:
-  std::vector<W> memory_;
+  PoolVector<W> memory_;
 };
 
 /// A copy of part of `a`.
@@ -162,16 +173,21 @@ template <class W> class Matrices {
   }
   void store(const RawArray& to) const { copy_elements(to, view_); }
 
-  /// Calls `f(index)` for each matrix. An error says which one it is about.
+  /// Calls `f(index)` for each matrix, on threads. An error says which one it is about.
   void for_each(FunctionRef<void(int64_t)> f) const {
     const Shape batch = sub_shape(view_.shape, 0, view_.shape.rank() - 2);
-    for (int64_t index = 0; index < element_count(batch); ++index) {
-      try {
-        f(index);
-      } catch (const Error& error) {
-        refuse("{} {}", batch.empty() ? "the matrix" : fmt::format("matrix {}", unravel(index, batch)), error.cause());
-      }
-    }
+    const int64_t rows = view_.shape[-2], columns = view_.shape[-1];
+    share_work(element_count(batch), (rows + 8) * (columns + 8) * std::min<int64_t>({rows, columns, 1024}),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t index = begin; index < end; ++index) {
+                   try {
+                     f(index);
+                   } catch (const Error& error) {
+                     refuse("{} {}", batch.empty() ? "the matrix" : fmt::format("matrix {}", unravel(index, batch)),
+                            error.cause());
+                   }
+                 }
+               });
   }
 
  private:

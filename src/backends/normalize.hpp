@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "ndtape/ops/normalization.hpp"
+#include "ndtape/ops/channel_normalization.hpp"
 
 namespace ndtape::detail {
 

@@ -11,7 +11,8 @@ namespace ndtape::detail {
 
 void add_network_ops(OpTable& table) {
   using namespace ops;
-  add_ops<AttentionOps, ConvolutionOps, DropoutOps, EmbeddingOps, NetworkActivationOps, PoolingOps, ResizingOps>(table);
+  add_ops<AttentionOps, ConvolutionOps, DropoutOps, EmbeddingOps, NetworkActivationOps, PoolingOps, ResamplingOps,
+          ResizingOps>(table);
 }
 
 }  // namespace ndtape::detail

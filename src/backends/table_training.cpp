@@ -10,8 +10,8 @@ namespace ndtape::detail {
 
 void add_training_ops(OpTable& table) {
   using namespace ops;
-  add_ops<ClassificationLossOps, ClipByNormOps, NormalizationOps, RegressionLossOps, SequenceOps, SoftmaxLossOps>(
-      table);
+  add_ops<ClassificationLossOps, ClipByNormOps, ChannelNormalizationOps, NormalizationOps, RegressionLossOps,
+          SequenceOps, SoftmaxLossOps>(table);
 }
 
 }  // namespace ndtape::detail

@@ -1,11 +1,9 @@
 #include "compiler/chain.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <span>
 
 #include "backends/cpu/scratch.hpp"
-#include "ndtape/ops/piecewise.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/replaced_kernels.hpp"
 
@@ -91,13 +89,11 @@ bool Chain::add(const Step& step, Trace& trace) {
   if (run == nullptr || has_replaced_kernel(*step.op) || (size() > 0 && y.shape != shape_)) return false;
 
   std::vector<Place> inputs = step.inputs;
-  if (step.op == &op_of<ops::Clip>()) {
-    const auto& p = *static_cast<const ops::Clip::Params*>(step.params.get());
-    constexpr double infinity = std::numeric_limits<double>::infinity();
-    for (const Scalar& bound : {p.min.value_or(-infinity), p.max.value_or(infinity)}) {
-      const NDArray number = from_scalar(bound, step.dtype);
-      inputs.push_back({trace.add_constant(number), raw(number)});
-    }
+  cpu::AttributeValues attributes{};
+  const int count = run->read_attributes != nullptr ? run->read_attributes(step.params.get(), attributes) : 0;
+  for (int i = 0; i < count; ++i) {
+    const NDArray number = unseen_copy(RawArray{{}, &attributes[i], 1, step.dtype});
+    inputs.push_back({trace.add_constant(number), raw(number)});
   }
   for (Place& input : inputs) tile_if_short(input, y.shape, trace);
   Chain longer = *this;

@@ -14,7 +14,7 @@ namespace ndtape::detail::compiling {
 
 class Chain {
  public:
-  /// Takes the next step if it can. A bound of `clip` becomes a constant of the trace.
+  /// Takes the next step if it can. Its attributes become constants of the trace.
   bool add(const Step& step, Trace& trace);
   int size() const noexcept { return static_cast<int>(links_.size()); }
   /// Whether it gains over running its steps one by one.

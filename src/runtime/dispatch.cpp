@@ -55,7 +55,7 @@ NDArray run_promoted(const OpDef& op, Operands operands, Promoted& promoted, con
     notify({op, inputs, {&output, 1}, params});
     return output;
   }
-  const DType dtype = op.result(promoted.computed(), params, 0);
+  const DType dtype = promoted.result(params);
   for (int i = 0; op.elementwise && i < inputs.size(); ++i) {
     NDArray* donor = promoted.temporary(i);
     if (donor == nullptr) donor = expiring(operands[static_cast<std::size_t>(i)]);
@@ -117,6 +117,20 @@ NDArray run_unanswered(const OpDef& op, Operands operands, const void* params) {
   return run_unanswered(op, operands, params);
 }
 
+/// `run_kernel` for one output and no booleans, where no interceptor may stop it.
+[[gnu::always_inline]] inline void run_at_once(Kernel kernel, const Call& call) {
+  if (const NDArray& output = call.outputs[0]; raw(output).size > 0 || !output.defined())
+    kernel(KernelCall(call, nullptr));
+  notify(call);
+}
+
+[[gnu::always_inline]] inline NDArray run_at_once(const OpDef& op, Kernel kernel, Inputs inputs, const void* params,
+                                                  const Shape& shape, DType dtype) {
+  NDArray output = allocate_output(shape, dtype);
+  run_at_once(kernel, {op, inputs, {&output, 1}, params});
+  return output;
+}
+
 /// Takes a short cut for the usual call: a few arrays of one dtype, for which the op has a kernel.
 NDArray run_one(const OpDef& op, Operands operands, const void* params) {
   constexpr int few = 3;
@@ -135,11 +149,11 @@ NDArray run_one(const OpDef& op, Operands operands, const void* params) {
   }
   if (op.form == Form::view) return run_view(op, *arrays[0], params);
   const Kernel kernel = op.kernel(current_backend, arrays[0]->dtype());
-  if (kernel == nullptr) return run_any(op, operands, params);
+  if (kernel == nullptr || arrays[0]->dtype() == DType::boolean) return run_any(op, operands, params);
 
   const Inputs inputs(arrays, count);
   const DType dtype = op.result(arrays[0]->dtype(), params, 0);
-  if (!op.elementwise) return run_into_new(op, kernel, inputs, params, op.shape(inputs, params), dtype);
+  if (!op.elementwise) return run_at_once(op, kernel, inputs, params, op.shape(inputs, params), dtype);
   const Shape& shape = raw(*arrays[0]).shape;
   for (int i = 1; i < count; ++i) {
     if (raw(*arrays[i]).shape != shape) return run_any(op, operands, params);
@@ -149,7 +163,7 @@ NDArray run_one(const OpDef& op, Operands operands, const void* params) {
     NDArray* donor = expiring(operand);
     if (donor != nullptr && can_hold(*donor, shape, dtype)) return run_over(*donor, op, kernel, inputs, params);
   }
-  return run_into_new(op, kernel, inputs, params, shape, dtype);
+  return run_at_once(op, kernel, inputs, params, shape, dtype);
 }
 
 std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const Attrs& given) {

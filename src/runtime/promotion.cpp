@@ -47,6 +47,7 @@ template <class F> void for_each_promoted(const OpDef& op, Operands operands, co
 /// Whether the op computes with half types in float32, so that it rounds once. A composite op that takes booleans only
 /// moves or picks elements.
 bool widens_halves(const OpDef& op, DType half) {
+  if (op.traits.takes_halves) return false;
   if (op.form == OpDef::Form::kernel) return op.kernel(current_backend, half) == nullptr;
   return op.needs_float || (op.form == OpDef::Form::composite && (op.accepts & booleans) == 0);
 }
@@ -122,11 +123,14 @@ Promoted::Promoted(const OpDef& op, Operands operands, const void* params)
     many_arrays_.resize(operands.size());
     arrays_ = many_arrays_.data();
   }
+  // An interceptor has to see the casts.
+  converts_ = !interceptors.any_listening && op.converts(current_backend, computed_);
   for (int i = 0; i < count_; ++i) {
     const Operand& operand = operands[static_cast<std::size_t>(i)];
     const DType dtype = op.promoted.contains(i) ? computed_ : operand_dtype(operand);
     if (const NDArray* array = operand.array()) {
-      arrays_[i] = array->dtype() == dtype ? array : keep([&] { return array->astype(dtype); });
+      const bool stays = array->dtype() == dtype || (converts_ && !is_complex(dtype));
+      arrays_[i] = stays ? array : keep([&] { return array->astype(dtype); });
     } else if (op.compares && computed_ != common_) {
       // x == 0.1 must hold for the half nearest to 0.1.
       arrays_[i] = keep([&] { return from_scalar(Internals::scalar(operand), common_).astype(dtype); });

@@ -12,6 +12,7 @@ namespace ndtape::detail {
 DType common_type(const OpDef& op, Operands operands, const void* params);
 
 /// An op's operands as arrays of the dtype that it computes in. The casts are ops, which tapes record like any other.
+/// Where nothing records and the kernel converts as it reads, arrays are left as they are.
 class Promoted {
  public:
   Promoted(const OpDef& op, Operands operands, const void* params);
@@ -23,6 +24,10 @@ class Promoted {
   DType common() const noexcept { return common_; }
   /// float32 for a half type without kernels of its own, and otherwise `common()`.
   DType computed() const noexcept { return computed_; }
+  /// The dtype that the kernel writes for its only output.
+  DType result(const void* params) const {
+    return op_.result(converts_ && op_.elementwise ? common_ : computed_, params, 0);
+  }
   /// The op's kernel on the thread's backend. Refuses where there is none.
   Kernel kernel() const;
 
@@ -39,6 +44,7 @@ class Promoted {
   const OpDef& op_;
   int count_;
   int made_count_ = 0;
+  bool converts_ = false;
   DType common_{};
   DType computed_{};
   const NDArray** arrays_ = local_arrays_;

@@ -81,6 +81,11 @@ void OpTable::add_kernel(std::string_view op, Backend backend, DType dtype, Kern
   if (definition.kernel(Backend::cpu, dtype) == nullptr) definition.replace_kernel(Backend::cpu, dtype, kernel);
 }
 
+void OpTable::add_converting_kernel(std::string_view op, DType dtype, Kernel kernel) const {
+  add_kernel(op, Backend::cpu, dtype, kernel);
+  definition_of(find("add_kernel", op)).converting[static_cast<int>(dtype)] = kernel;
+}
+
 void extend_table(void (*add)(OpTable&)) { with_table(add); }
 
 const Op& op_in_table(std::string_view caller, std::string_view name) { return find(caller, name); }

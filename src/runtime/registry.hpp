@@ -20,6 +20,8 @@ class OpTable {
 
   /// Sets a built-in kernel. A reference kernel also serves the cpu backend until that is given its own.
   void add_kernel(std::string_view op, Backend backend, DType dtype, Kernel kernel) const;
+  /// Sets a cpu kernel that converts its operands, as `OpDef::converting` describes.
+  void add_converting_kernel(std::string_view op, DType dtype, Kernel kernel) const;
 
  private:
   std::map<std::string, Op, std::less<>> ops_;

@@ -60,8 +60,7 @@ bool try_direct(const OpDef& op, const NDArray& target, Operands operands, const
   const Shape shape = output_shape(op, promoted.inputs(), params);
   if (!is_concrete(shape)) return false;
   check_fits(target, shape, op.result(promoted.common(), params, 0));
-  if (op.result(promoted.computed(), params, 0) != target.dtype() ||
-      !can_write_directly(op, target, promoted.inputs())) {
+  if (promoted.result(params) != target.dtype() || !can_write_directly(op, target, promoted.inputs())) {
     return false;
   }
   write(op, promoted.kernel(), target, promoted.inputs(), params);

@@ -10,18 +10,26 @@
 #include "ndtape/core/threads.hpp"
 #include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ops/ops.hpp"
+#include "support/simd_targets.hpp"
 
 namespace ndtape::test {
 namespace {
 
 Family family_of(const Op& op) {
-  static const std::set<std::string_view> reductions{"sum",       "mean",    "max",        "min",   "argmax",
-                                                     "argmin",    "var",     "stddev",     "norm2", "mean_square",
-                                                     "logsumexp", "softmax", "log_softmax"};
+  static const std::set<std::string_view> reductions{
+      "sum",   "mean",        "max",       "min",     "argmax",      "argmin", "var", "stddev",
+      "norm2", "mean_square", "logsumexp", "softmax", "log_softmax", "prod",   "any", "all"};
+  static const std::set<std::string_view> rearranging{"take",     "put",       "put_extreme",
+                                                      "argwhere", "rank_rows", "searchsorted"};
+  static const std::set<std::string_view> numerical{
+      "cumsum",   "dft",  "real_dft",      "solve",          "det",
+      "cholesky", "eigh", "random_normal", "random_uniform", "random_bernoulli"};
+  if (rearranging.contains(op.name())) return Family::rearranging;
+  if (numerical.contains(op.name())) return Family::numerical;
   if (definition_of(op).elementwise) return Family::elementwise;
-  if (std::ranges::any_of(
-          std::array{"convolve", "window_max", "normalize_rows", "attend", "softmax_loss", "adam_step", "squares_step"},
-          [&](const char* stem) { return op.name().starts_with(stem); })) {
+  if (std::ranges::any_of(std::array{"convolve", "window_max", "normalize_", "mix_cells", "attend", "softmax_loss",
+                                     "adam_step", "squares_step"},
+                          [&](const char* stem) { return op.name().starts_with(stem); })) {
     return Family::fused;
   }
   if (reductions.contains(op.name())) return Family::reduction;
@@ -85,12 +93,28 @@ void with_threads(int count, const std::function<void()>& work) {
   work();
 }
 
+void expect_as_on_reference(const std::function<std::vector<NDArray>()>& work, double epsilons) {
+  std::vector<NDArray> expected;
+  on_reference([&] { return (expected = work())[0]; });
+  const auto compare = [&] {
+    const std::vector<NDArray> found = work();
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      const double largest = epsilons == 0 || expected[i].size() == 0 ? 0 : normmax(expected[i]).item<double>();
+      EXPECT_TRUE(agree(found[i], expected[i], {epsilons, largest, epsilons == 0}))
+          << "result " << i << " of " << found[i].shape();
+    }
+  };
+  for_each_simd_target([&] { with_threads(1, compare); });
+  with_threads(3, compare);
+}
+
 NDArray noise(const Shape& shape, DType dtype, int seed) {
   return on_reference([&] {
     random::Generator generator(seed);
     const auto draw = [&] { return generator.uniform(shape, DType::float64) * 8 - 4; };
     if (dtype == DType::boolean) return draw() > 0;
     const NDArray first = draw();
+    if (is_integer(dtype)) return first.astype(DType::int64).astype(dtype);
     return (is_complex(dtype) ? first + draw() * std::complex<double>(0, 1) : first).astype(dtype);
   });
 }
@@ -125,6 +149,7 @@ testing::AssertionResult agree(const NDArray& actual, const NDArray& expected, c
   };
   if (detail::real_dtype(a.dtype) == DType::float32) return as(float{});
   if (detail::real_dtype(a.dtype) == DType::float64) return as(double{});
+  if (detail::is_half(a.dtype)) return agree(left.astype(DType::float32), right.astype(DType::float32), tolerance);
   return testing::AssertionFailure() << "element " << argmax(left != right).item<std::int64_t>() << " differs";
 }
 

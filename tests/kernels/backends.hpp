@@ -21,7 +21,7 @@ struct TunedKernel {
   DType dtype;
 };
 
-enum class Family : std::uint8_t { elementwise, reduction, product, fused, unknown };
+enum class Family : std::uint8_t { elementwise, reduction, product, fused, rearranging, numerical, unknown };
 
 /// The registry's tuned kernels of one family.
 std::vector<TunedKernel> tuned_kernels(Family family);
@@ -32,7 +32,10 @@ NDArray on_reference(const std::function<NDArray()>& work);
 /// Calls `work` with this many threads.
 void with_threads(int count, const std::function<void()>& work);
 
-/// Numbers from -4 to 4, or for a boolean dtype either value. The same seed gives the same ones.
+/// Holds the arrays that `work` gives to the reference backend's, on every SIMD target and on threads.
+void expect_as_on_reference(const std::function<std::vector<NDArray>()>& work, double epsilons = 0);
+
+/// Numbers from -4 to 4, or for a boolean dtype either value. Unsigned ones wrap. The same seed gives the same ones.
 NDArray noise(const Shape& shape, DType dtype, int seed);
 
 struct NamedLayout {

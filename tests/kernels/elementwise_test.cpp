@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <set>
 
 #include "backends/cpu/loops/simd_runs.hpp"
@@ -23,11 +24,17 @@ struct Case : TunedKernel {
     return on_reference([&] { return run(inputs); });
   }
   Tolerance tolerance() const {
-    static const std::set<std::string_view> approximate{"exp",     "expm1", "log", "log1p", "tanh",
-                                                        "sigmoid", "erf",   "sin", "cos"};
+    static const std::set<std::string_view> approximate{
+        "exp",    "expm1", "log",   "log1p", "log2", "log10",    "tanh", "sigmoid", "erf",  "erfc",
+        "lgamma", "sin",   "cos",   "tan",   "asin", "acos",     "atan", "atan2",   "sinh", "cosh",
+        "asinh",  "acosh", "atanh", "hypot", "pow",  "softplus", "elu",  "abs"};
+    if (op.name() == "logaddexp" || op.name() == "logit_loss")
+      return {.epsilons = 8, .floor = 4, .signed_zeros = false};
     // These have terms that cancel, and tails that magnify rounding, so the error is not relative to the result.
     if (op.name().starts_with("gelu") || op.name().starts_with("silu"))
       return {.epsilons = 16, .floor = 4, .signed_zeros = false};
+    if (op.name() == "divide" && is_complex(dtype)) return {.epsilons = 4, .floor = 8, .signed_zeros = false};
+    if (op.name() == "mish") return {.epsilons = 4, .signed_zeros = false};
     if (op.name().ends_with("_step")) return {.epsilons = 8};
     return {.epsilons = approximate.contains(op.name()) ? 4.0 : 0.0};
   }
@@ -45,9 +52,12 @@ std::vector<Case> all_cases() {
   std::vector<Case> cases;
   for (const TunedKernel& kernel : tuned_kernels(Family::elementwise)) {
     if (kernel.op.name() == "clip") {
-      for (const Attrs& bounds : {Attrs{{"min", -1}, {"max", 2.5}}, Attrs{{"min", 0}}, Attrs{{"max", 0}}}) {
+      for (const Attrs& bounds : {Attrs{{"min", -1}, {"max", is_integer(kernel.dtype) ? Scalar(2) : Scalar(2.5)}},
+                                  Attrs{{"min", 0}}, Attrs{{"max", 0}}}) {
         cases.push_back({kernel, bounds});
       }
+    } else if (kernel.op.name() == "softplus") {
+      cases.insert(cases.end(), {{kernel, {}}, {kernel, {{"beta", 2.5}}}});
     } else if (kernel.op.name() == "astype") {
       for (int index = 0; index < detail::dtype_count; ++index) {
         // One pair that has no run stands for all that fall back.
@@ -145,7 +155,8 @@ void expect_same_when_broadcast(const Case& c, const Shape& shape) {
 
 TEST(CpuBackend, HasNoKernelThatTheseTestsLeaveOut) {
   for (const TunedKernel& kernel : tuned_kernels(Family::unknown)) ADD_FAILURE() << kernel.name();
-  for (const Family family : {Family::elementwise, Family::reduction, Family::product, Family::fused}) {
+  for (const Family family : {Family::elementwise, Family::reduction, Family::product, Family::fused,
+                              Family::rearranging, Family::numerical}) {
     EXPECT_FALSE(tuned_kernels(family).empty());
   }
 }
@@ -240,6 +251,74 @@ TEST(CpuElementwise, GatedGradientsKeepTheirDigitsWhereTheGateIsNearlyOpen) {
   }
 }
 
+TEST(CpuElementwise, ConvertsOperandsOnTheWayAsCastingThemFirstDoes) {
+  const std::pair<DType, DType> pairs[] = {{DType::float16, DType::float16}, {DType::bfloat16, DType::bfloat16},
+                                           {DType::float16, DType::int8},    {DType::int32, DType::float32},
+                                           {DType::uint8, DType::int64},     {DType::boolean, DType::float64}};
+  for_each_simd_target([&] {
+    for (const auto& [left, right] : pairs) {
+      const NDArray a = noise({5, 301}, left, 1), b = noise({5, 301}, right, 2);
+      const DType common = promote_types(left, right), wide = detail::is_half(common) ? DType::float32 : common;
+      for (const auto f : {add, multiply, maximum}) {
+        for (const NDArray& other :
+             {b, NDArray(b(0)), NDArray(b(0, 0)), NDArray(b(all(), range(0, 1))), b.copy(Order::f)}) {
+          const NDArray expected = f(a.astype(wide), other.astype(wide)).astype(common);
+          EXPECT_TRUE(agree(f(a, other), expected)) << left << " with " << right << other.shape();
+          EXPECT_TRUE(agree(f(a.copy(), other), expected)) << left << " with " << right << other.shape();
+        }
+      }
+    }
+  });
+}
+
+TEST(CpuElementwise, KeepsANumberBesideAHalfArrayInFloat32) {
+  EXPECT_TRUE(agree(full({40}, 0x1p-14, DType::float16) * 0x1p20, full({40}, 64, DType::float16)));
+}
+
+TEST(CpuElementwise, WidensEveryHalfExactlyAndRoundsTiesToEven) {
+  std::vector<std::uint16_t> bits(1 << 16);
+  std::iota(bits.begin(), bits.end(), std::uint16_t{0});
+  for (const NDArray& all_halves : {borrow(reinterpret_cast<Float16*>(bits.data()), {1 << 16}),
+                                    borrow(reinterpret_cast<BFloat16*>(bits.data()), {1 << 16})}) {
+    const NDArray wide = on_reference([&] { return all_halves.astype(DType::float64); });
+    const NDArray ties = wide(range(1, none)) * 0.5 + wide(range(none, -1)) * 0.5, above = nextafter(ties, INFINITY);
+    expect_as_on_reference([&] {
+      const DType half = all_halves.dtype();
+      return std::vector{all_halves.astype(DType::float32), ties.astype(DType::float32).astype(half),
+                         above.astype(half)};
+    });
+  }
+}
+
+TEST(CpuElementwise, RaisesToOneExponentAsToAnArrayOfThem) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const NDArray x = concat({special_values(dtype), noise({300}, dtype, 1)}), g = noise(x.shape(), dtype, 2);
+    for (const double exponent : {-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 5.0}) {
+      const NDArray b = full({}, exponent, dtype);
+      const auto both = [&] { return stack({pow(x, b), find_op("pow_step").run({g, x, b})[0]}); };
+      for_each_simd_target([&] { EXPECT_TRUE(agree(both(), on_reference(both), {.epsilons = 3})) << exponent; });
+    }
+  }
+}
+
+TEST(CpuElementwise, GivesPowersAndLogarithmsOfTenExactly) {
+  const std::vector<double> exponents{0, 1, 2, 3, 4, 5, 6, 7}, powers{1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7};
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    for_each_simd_target([&] {
+      EXPECT_TRUE(agree(pow(10, array(exponents).astype(dtype)), array(powers).astype(dtype)));
+      EXPECT_TRUE(agree(log10(array(powers).astype(dtype)), array(exponents).astype(dtype)));
+    });
+  }
+}
+
+TEST(SimdRuns, PairOnlyOnFloats) {
+  for (const TunedKernel& kernel : tuned_kernels(Family::elementwise)) {
+    if (kernel.op.name() != "add") continue;
+    const detail::cpu::SimdRun& add = *detail::cpu::find_run("add", kernel.dtype, kernel.dtype);
+    EXPECT_EQ(detail::cpu::find_pair_run(add, add, false) != nullptr, is_floating(kernel.dtype)) << kernel.dtype;
+  }
+}
+
 TEST(SimdRuns, AreFoundByOpAndDtypeAndCanBeChained) {
   using detail::cpu::find_run;
   const float a[] = {1, 2, 3}, two = 2, five = 5;
@@ -249,7 +328,7 @@ TEST(SimdRuns, AreFoundByOpAndDtypeAndCanBeChained) {
   find_run("less", DType::float32, DType::boolean)->function(below, doubled, &five, nullptr, 0b10, 3);
   EXPECT_THAT(below, testing::ElementsAre(true, true, false));
   EXPECT_NE(find_run("astype", DType::uint8, DType::float32), nullptr);
-  EXPECT_EQ(find_run("atan2", DType::float32, DType::float32), nullptr);
+  EXPECT_EQ(find_run("nextafter", DType::float32, DType::float32), nullptr);
 }
 
 }  // namespace

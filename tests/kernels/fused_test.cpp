@@ -85,6 +85,34 @@ TEST(CpuNormalize, MatchesTheReference) {
   }
 }
 
+TEST(CpuNormalize, MatchesTheReferenceOverChannels) {
+  expect_agreement({{3, 6, 5, 7}, {6}, {6}}, [](const auto& x) { return group_norm(x[0], 2, x[1], x[2]); });
+  expect_agreement({{5, 3, 9000}, {3}, {3}},
+                   [](const auto& x) { return batch_norm(x[0], {}, {}, x[1], x[2], {.training = true}); });
+}
+
+TEST(CpuNormalize, GivesTheSameWithChannelsFirstAndLast) {
+  const NDArray x = noise({3, 4, 20}, DType::float64, 1) + 1e6, w = noise({4}, DType::float64, 2),
+                last = swapaxes(x, 1, 2);
+  const Tolerance close{64, 16, false};
+  EXPECT_TRUE(agree(group_norm(x, 2, w), swapaxes(group_norm(last, 2, w, {}, {.channels_last = true}), 1, 2), close));
+  const NDArray running = zeros({4, 4}, DType::float64);
+  EXPECT_TRUE(
+      agree(batch_norm(x, running(0), running(1), {}, w, {.training = true}),
+            swapaxes(batch_norm(last, running(2), running(3), {}, w, {.training = true, .channels_last = true}), 1, 2),
+            close));
+  EXPECT_TRUE(agree(running(range(0, 2)), running(range(2, 4)), close));
+}
+
+TEST(CpuResampling, MatchesTheReference) {
+  for (const Interpolation mode : {Interpolation::nearest, Interpolation::linear, Interpolation::cubic})
+    expect_agreement({{2, 5, 9, 35}}, [&](const auto& x) { return resize(x[0], {.size = {20, 71}, .mode = mode}); });
+  expect_agreement({{3, 7, 13, 3}}, [](const auto& x) { return resize(x[0], {.scale = 1.5, .channels_last = true}); });
+  expect_agreement({{2, 3, 300, 19}}, [](const auto& x) { return adaptive_avg_pool(x[0], {2, 7}); });
+  expect_agreement({{1, 5, 2}},
+                   [](const auto& x) { return resize(x[0], {.size = 500, .mode = Interpolation::linear}); });
+}
+
 TEST(CpuAttention, MatchesTheReference) {
   const NDArray mask = noise({130, 700}, DType::boolean, 5) & expand_dims(arange(130) % 9 != 0, 1);
   for (const AttentionOptions& options :

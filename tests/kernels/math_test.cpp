@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include "ndtape/ops/ops.hpp"
 #include "support/simd_targets.hpp"
 
 #ifndef NDTAPE_MATH_TEST_FUNCTIONS
@@ -159,6 +160,48 @@ TEST(VectorMath, SigmoidMatchesLibm) { expect_within(Function::sigmoid, exact_si
 TEST(VectorMath, ErfMatchesLibm) { expect_within(Function::erf, erfl, 2); }
 TEST(VectorMath, SinMatchesLibm) { expect_within(Function::sin, sinl, 2); }
 TEST(VectorMath, CosMatchesLibm) { expect_within(Function::cos, cosl, 2); }
+
+/// Holds an op to libm's long double function, at the sweep and, for a second input, at the sweep in another order.
+template <class T, class F> void expect_op_within(std::string_view op, const F& exact, double bound) {
+  if (std::numeric_limits<long double>::digits == std::numeric_limits<T>::digits) bound += 2;
+  static const std::vector<T> x = sweep<T>();
+  std::vector<T> other = x;
+  std::shuffle(other.begin(), other.end(), std::mt19937_64(2));
+  constexpr bool unary = std::is_invocable_v<F, long double>;
+  const std::vector<NDArray> inputs = unary ? std::vector{array(x)} : std::vector{array(x), array(other)};
+  std::vector<long double> expected(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    if constexpr (unary) {
+      expected[i] = exact(x[i]);
+    } else {
+      expected[i] = exact(x[i], other[i]);
+    }
+  }
+  test::for_each_simd_target([&] {
+    const std::vector<T> y = find_op(op).run(inputs)[0].template to_vector<T>();
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      if (y[i] == static_cast<T>(expected[i]) && std::signbit(y[i]) == std::signbit(expected[i])) continue;
+      ASSERT_LE(ulp_error(y[i], expected[i]), bound)
+          << fmt::format("{}({}, {}) is {}, not {}", op, x[i], other[i], y[i], expected[i]);
+    }
+  });
+}
+
+TEST(VectorMath, TheLessCommonFunctionsAreWithinFourUlpOfLibm) {
+  const std::pair<std::string_view, Exact> functions[] = {
+      {"tan", tanl},     {"asin", asinl},   {"acos", acosl},   {"atan", atanl}, {"sinh", sinhl},  {"cosh", coshl},
+      {"asinh", asinhl}, {"acosh", acoshl}, {"atanh", atanhl}, {"log2", log2l}, {"log10", log10l}};
+  for (const auto& [op, exact] : functions) {
+    expect_op_within<float>(op, exact, 4);
+    expect_op_within<double>(op, exact, 4);
+  }
+  for (const auto& [op, exact] : {std::pair{"atan2", &atan2l}, {"hypot", &hypotl}, {"pow", &powl}}) {
+    expect_op_within<float>(op, exact, 4);
+    expect_op_within<double>(op, exact, 4);
+  }
+  expect_op_within<float>("erfc", erfcl, 1);
+  expect_op_within<float>("lgamma", lgammal, 1);
+}
 
 template <class T> void expect_extrema_of_all_pairs() {
   constexpr T infinity = std::numeric_limits<T>::infinity();

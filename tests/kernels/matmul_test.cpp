@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "kernels/backends.hpp"
-#include "ndtape/ops/products.hpp"
+#include "ndtape/ops/ops.hpp"
 #include "support/simd_targets.hpp"
 
 namespace ndtape::test {
@@ -42,6 +42,33 @@ TEST(CpuMatmul, MatchesTheReferenceOnVectorsMatricesAndBatches) {
 
 TEST(CpuMatmul, GivesZerosForNoTermsAndNothingForNoRows) {
   expect_as_reference({{{3, 0}, {0, 4}}, {{2, 3, 0}, {2, 0, 4}}, {{0}, {0}}, {{0, 3}, {3, 4}}, {{0, 2, 3}, {3, 4}}});
+}
+
+TEST(CpuMatmul, ReadsLargeNarrowOperandsAsIfTheyWereWidenedFirst) {
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::int8}) {
+    const NDArray w = noise({70, 1100}, dtype, 1), wide = w.astype(DType::float32);
+    for (const std::int64_t rows : {1, 3, 9}) {
+      const NDArray x = noise({rows, 1100}, DType::float32, 2), y = noise({rows, 70}, DType::float32, 3);
+      const auto products = [&](const NDArray& m) {
+        return std::vector{
+            matmul(x, transpose(m)), matmul(m, transpose(x)),     matmul(y, m), matmul(transpose(m), transpose(y)),
+            matmul(m, x(0)),         matmul(expand_dims(y, 1), m)};
+      };
+      const std::vector<NDArray> expected = products(wide);
+      const auto compare = [&] {
+        const std::vector<NDArray> found = products(w);
+        for (std::size_t i = 0; i < found.size(); ++i)
+          EXPECT_TRUE(agree(found[i], expected[i], {4, 2000, false})) << dtype << " " << rows << " " << i;
+      };
+      for_each_simd_target(compare);
+      with_threads(3, compare);
+    }
+  }
+}
+
+TEST(CpuMatmul, WrapsIntegersAndSharesThemBetweenThreads) {
+  const NDArray a = noise({3, 50, 70}, DType::int32, 1) * 500000011, b = noise({70, 90}, DType::int32, 2) * 300000007;
+  expect_as_on_reference([&] { return std::vector{matmul(a, b)}; });
 }
 
 TEST(CpuMatmul, ReadsBroadcastViews) {

@@ -30,6 +30,7 @@ std::vector<Axes> every_choice_of_axes(int rank) {
 Tolerance tolerance_of(std::string_view op, double scale, std::int64_t count) {
   if (op == "max" || op == "min") return {.signed_zeros = false};
   if (op == "sum") return {8 * std::sqrt(static_cast<double>(count)), scale, false};
+  if (op == "prod") return {static_cast<double>(count), 0, false};
   if (op == "mean") return {8, scale, false};
   return {16, op.starts_with("log") ? 1.0 : 0.0, false};
 }
@@ -67,6 +68,44 @@ TEST(CpuReductions, MatchTheReferenceOverAnyAxesOfAnyLayout) {
                                   {270, 3}, {2, 1030}, {7, 5, 9}, {40, 2, 3}, {2, 3, 1, 17}};
   for (const DType dtype : float_dtypes) {
     for (const Shape& shape : shapes) expect_as_reference(noise(shape, dtype, 1));
+  }
+}
+
+TEST(CpuReductions, MatchTheReferenceOnIntegersAndBooleans) {
+  for (const DType dtype : {DType::boolean, DType::int8, DType::uint8, DType::int16, DType::uint16, DType::int32,
+                            DType::uint32, DType::int64, DType::uint64}) {
+    for (const Shape& shape : {Shape{37, 35}, Shape{3, 2, 5}}) {
+      const NDArray x = noise(shape, dtype, 1);
+      const NDArray transposed = on_reference([&] { return x.copy(Order::f); });
+      expect_as_reference(x, {{"contiguous", x}, {"transposed", transposed}}, {0, -1, all()});
+    }
+  }
+  const NDArray x = noise({130, 1031}, DType::int32, 1);
+  expect_as_reference(x, {{"contiguous", x}}, {0, 1, all()}, 4, on_threads);
+}
+
+TEST(CpuReductions, ReadHalvesAsIfTheyWereWidenedFirst) {
+  for (const Shape& shape : {Shape{3, 4100}, Shape{300, 3}, Shape{0, 2}}) {
+    for (const auto& [name, x] : layouts_of(noise(shape, DType::bfloat16, 1))) {
+      for (const Axes& axes : every_choice_of_axes(2)) {
+        for (const char* op : {"sum", "var", "softmax"}) {
+          const NDArray wide = find_op(op).run({x.astype(DType::float32)}, {{"axes", axes}})[0];
+          EXPECT_TRUE(
+              agree(find_op(op).run({x}, {{"axes", axes}})[0], wide.astype(DType::bfloat16), {0x1p16, 0, false}))
+              << op << " " << name;
+        }
+      }
+    }
+  }
+}
+
+TEST(CpuReductions, MultiplyFactorsWhosePartialProductsLeaveTheRange) {
+  for (const auto& [dtype, large] : {std::pair(DType::float32, 0x1p100), std::pair(DType::float64, 0x1p900)}) {
+    for (const std::int64_t each : {2, 40}) {
+      const NDArray x = concat({full({each}, large, dtype), full({each}, 1 / large, dtype), full({1}, 3, dtype)});
+      EXPECT_THAT(prod(x), Are({3}));
+      EXPECT_THAT(prod(flip(x).copy()), Are({3}));
+    }
   }
 }
 

@@ -86,7 +86,7 @@ class GradientStore {
   }
 
   /// The same, after which the storage has no gradient.
-  NDArray take(const Use& use) {
+  [[gnu::always_inline]] NDArray take(const Use& use) {
     Held& held = hold(use.slot);
     if (!matches(held, use)) held.gradient = read(use);
     held.next_free = std::exchange(first_free_, std::exchange(place_[use.slot], no_index));

@@ -16,7 +16,9 @@ class LayoutPool {
   LayoutPool() { words_.reserve(512); }
 
   Id add(const Layout& layout) {
-    const Id id = words_.size();
+    // Neighbouring ops mostly have one layout.
+    if (!words_.empty() && holds(latest_, layout)) return latest_;
+    const Id id = latest_ = words_.size();
     words_.push_back(layout.shape.rank());
     words_.push_back(layout.offset);
     for (const std::int64_t size : layout.shape) words_.push_back(size);
@@ -55,6 +57,7 @@ class LayoutPool {
 
  private:
   PoolVector<std::int64_t> words_;
+  Id latest_ = 0;
 };
 
 }  // namespace ndtape::detail

@@ -51,6 +51,8 @@ struct Use {
 };
 
 struct Saved {
+  Saved(const NDArray& x, std::uint64_t writes, std::int32_t next) : array(x), version(writes), next_in_storage(next) {}
+
   NDArray array;
   std::uint64_t version;
   std::int32_t next_in_storage;
@@ -216,30 +218,32 @@ class TapeState final : public Interceptor {
     return slot;
   }
 
-  Use use_of(const NDArray& x, std::int32_t slot) {
+  [[gnu::noinline]] void add_layout(Slot& s, const NDArray& x) {
+    s.layout = layouts.add(raw(x));
+    if (const Extent used = extent_of(raw(x)); s.extent.begin == s.extent.end) {
+      s.extent = used;
+    } else if (raw(x).size > 0) {
+      s.extent = {std::min(s.extent.begin, used.begin), std::max(s.extent.end, used.end)};
+    }
+  }
+
+  [[gnu::always_inline]] Use use_of(const NDArray& x, std::int32_t slot) {
     const FreeSizes free = recorded_free_sizes(x);
     if (slot == no_index) return {slot, no_index, layouts.add(raw(x)), false, free};
     Slot& s = slots.at(slot);
-    if (!layouts.holds(s.layout, raw(x))) {
-      s.layout = layouts.add(raw(x));
-      if (const Extent used = extent_of(raw(x)); s.extent.begin == s.extent.end) {
-        s.extent = used;
-      } else if (raw(x).size > 0) {
-        s.extent = {std::min(s.extent.begin, used.begin), std::max(s.extent.end, used.end)};
-      }
-    }
+    if (!layouts.holds(s.layout, raw(x))) add_layout(s, x);
     s.has_free_sizes |= static_cast<bool>(free);
     return {slot, no_index, s.layout, !x.is_contiguous() && is_broadcast(raw(x)), free};
   }
 
   std::int32_t save(const NDArray& x, std::int32_t slot) {
     if (storage(x).exposed.load(std::memory_order_relaxed)) [[unlikely]] {
-      saved.push_back({copy_of_exposed(x), 0, no_index});
+      saved.emplace_back(copy_of_exposed(x), 0, no_index);
       return last_index(saved);
     }
     if (slot == no_index) slot = slots.index_of(x);
     if (slot == no_index) slot = slots.add(x);
-    saved.push_back({x, version_of(x), slots.at(slot).first_saved});
+    saved.emplace_back(x, version_of(x), slots.at(slot).first_saved);
     return slots.at(slot).first_saved = last_index(saved);
   }
 

@@ -45,6 +45,8 @@ struct Traits {
   bool shapes_only = false;
   /// It says that its result is meant as a constant.
   bool stops_gradient = false;
+  /// A composite op that is given half types as they are, and sees to it that it rounds once.
+  bool takes_halves = false;
 };
 
 struct Definition {

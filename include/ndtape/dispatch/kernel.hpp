@@ -69,6 +69,9 @@ class KernelCall {
       : plain_(has_booleans(call.inputs) ? detail::with_plain_booleans(call) : nullptr),
         call_(plain_ ? *plain_ : call) {}
 
+  /// For a call that is known to have no boolean input.
+  KernelCall(const detail::Call& call, std::nullptr_t) noexcept : call_(call) {}
+
   int num_inputs() const noexcept { return call_.inputs.size(); }
   int num_outputs() const noexcept { return static_cast<int>(call_.outputs.size()); }
   const RawArray& input(int index) const {

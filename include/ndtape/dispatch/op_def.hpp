@@ -49,6 +49,11 @@ struct OpDef : std::enable_shared_from_this<OpDef> {
   Kernel replace_kernel(Backend backend, DType dtype, Kernel kernel) const noexcept {
     return kernels[static_cast<int>(backend)][static_cast<int>(dtype)].exchange(kernel);
   }
+  /// Whether the kernel in use is one of `converting`.
+  bool converts(Backend backend, DType dtype) const noexcept {
+    const Kernel in_use = kernel(backend, dtype);
+    return in_use != nullptr && in_use == converting[static_cast<int>(dtype)];
+  }
   DType result(DType computed, const void* values, int output) const {
     return result_type != nullptr ? result_type(computed, values, output) : computed;
   }
@@ -80,6 +85,9 @@ struct OpDef : std::enable_shared_from_this<OpDef> {
   void (*gradients)(const OpDef&, Backward&, const void* params) = nullptr;
 
   mutable std::atomic<Kernel> kernels[backend_count][dtype_count] = {};
+  /// Built-in kernels that read inputs of any real dtype, converting a few elements at a time. Those of element-wise
+  /// ops write a half type too.
+  mutable Kernel converting[dtype_count] = {};
   std::string name;
   std::unique_ptr<const CustomBody> custom;
 };

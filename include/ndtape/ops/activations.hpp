@@ -50,7 +50,20 @@ struct LogAddExp : FloatFunction<2, floats> {
   static NDArray gradient1(const NDArray& g, Input<0> a, Input<1> b) { return times(g, weight(b, a)); }
 };
 
-using ActivationOps = OpList<ReluGradient, Relu, SigmoidGradient, SigmoidStep, Sigmoid, LogAddExp>;
+/// The cross entropy of a logit x with a probability y: y softplus(-x) + (1 - y) softplus(x). A term whose factor is 0
+/// adds nothing.
+struct LogitLoss : FloatFunction<2, floats> {
+  static constexpr std::string_view name = "logit_loss";
+  /// sigmoid(x) - y would cancel where both are near 1.
+  static NDArray gradient(const NDArray& g, Input<0> x, Input<1> y) {
+    return times(g, (1 - y) * apply<Sigmoid>(x) - y * apply<Sigmoid>(-x));
+  }
+  static NDArray gradient1(const NDArray& g, Input<0> x, Output loss) {
+    return times(g, where(isinf(x), where(isfinite(loss), 0, -x), -x));
+  }
+};
+
+using ActivationOps = OpList<ReluGradient, Relu, SigmoidGradient, SigmoidStep, Sigmoid, LogAddExp, LogitLoss>;
 
 }  // namespace detail::ops
 

@@ -75,7 +75,7 @@ struct BinaryCrossEntropy : Loss {
   }
   static NDArray compose(Inputs in, const Params& p) {
     return loss_of_each(in, p, [&](const NDArray& x, const NDArray& y) {
-      if (!p.from_probabilities) return weighed_by(y, logaddexp(0, -x)) + weighed_by(1 - y, logaddexp(0, x));
+      if (!p.from_probabilities) return apply<LogitLoss>(x, y);
       // Both logarithms come from the smaller of the two chances, because the larger may round to 1.
       const NDArray low = x < 0.5, smaller = clip(where(low, x, 1 - x), p.epsilon, none);
       const NDArray rare = -log(smaller), usual = -log1p(-smaller);

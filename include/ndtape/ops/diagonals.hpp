@@ -29,8 +29,9 @@ template <bool Upper> struct Triangle : OnDiagonal {
   }
   static NDArray compose(Inputs in, const Params& p) {
     if (in[0].size() == 0) return in[0].copy();
-    const NDArray offsets = arange(in[0].shape()[-1]) - expand_dims(arange(in[0].shape()[-2]), 1);
-    return where(Upper ? offsets >= p.offset : offsets <= p.offset, in[0], false);
+    const std::int64_t rows = in[0].shape()[-2], offset = std::clamp(p.offset, -rows, in[0].shape()[-1]);
+    const NDArray columns = arange(in[0].shape()[-1]), edges = expand_dims(arange(offset, offset + rows), 1);
+    return where(Upper ? columns >= edges : columns <= edges, in[0], false);
   }
 };
 

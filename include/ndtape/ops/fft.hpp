@@ -67,6 +67,32 @@ struct Dft : Definition {
   static NDArray gradient(const NDArray& g, const Params& p) { return apply_with<Dft>({!p.inverse, p.scale}, g); }
 };
 
+/// `x` cut or padded along its last axis.
+inline NDArray with_length(const NDArray& x, std::int64_t length) {
+  const std::int64_t missing = length - x.shape()[-1];
+  const Ints none_added = Ints::filled(x.rank(), 0);
+  return missing > 0 ? pad(x, none_added, with_size(none_added, -1, missing)) : narrow(x, -1, 0, length);
+}
+
+/// The first n / 2 + 1 frequencies of real signals along the last axis.
+struct RealDft : Definition {
+  static constexpr std::string_view name = "real_dft";
+  static constexpr Kinds accepts = floats;
+  struct Params {
+    double scale = 1;
+    void fields(Fields& field) { field("scale", scale); }
+  };
+  static DType compute_type(DType dtype, const Params&) { return is_half(dtype) ? DType::float32 : dtype; }
+  static DType result_type(DType dtype) { return complex_type(dtype); }
+  static Shape shape(Inputs in, const Params&) {
+    const std::int64_t length = Dft::shape(in, {})[-1];
+    return with_size(in[0].shape(), -1, length > 0 ? length / 2 + 1 : length);
+  }
+  static NDArray gradient(const NDArray& g, const LayoutOf<0>& x, const Params& p) {
+    return real(apply_with<Dft>({true, p.scale}, with_length(g, x.shape[-1])));
+  }
+};
+
 struct FourierParams : fft::NdOptions {
   void fields(Fields& field) {
     static constexpr std::string_view norms[] = {"backward", "ortho", "forward"};
@@ -75,13 +101,6 @@ struct FourierParams : fft::NdOptions {
     field.choice("norm", norm, norms);
   }
 };
-
-/// `x` cut or padded along its last axis.
-inline NDArray with_length(const NDArray& x, std::int64_t length) {
-  const std::int64_t missing = length - x.shape()[-1];
-  const Ints none_added = Ints::filled(x.rank(), 0);
-  return missing > 0 ? pad(x, none_added, with_size(none_added, -1, missing)) : narrow(x, -1, 0, length);
-}
 
 template <bool Inverse, bool Real> struct Fourier : Definition {
   static constexpr std::string_view name = Real ? (Inverse ? "irfftn" : "rfftn") : (Inverse ? "ifftn" : "fftn");
@@ -123,7 +142,7 @@ template <bool Inverse, bool Real> struct Fourier : Definition {
       return apply_with<Dft>({Inverse, scale}, in_dtype(z, complex_type(z.dtype())));
     };
     if (!halved) return transformed(with_length(x, n));
-    if (!Inverse) return narrow(transformed(with_length(x, n)), -1, 0, n / 2 + 1);
+    if (!Inverse) return apply_with<RealDft>({scale}, with_length(x, n));
     const NDArray half = with_length(x, n / 2 + 1);
     return real(transformed(concat({half, conj(flip(narrow(half, -1, 1, (n - 1) / 2), -1))}, -1)));
   }
@@ -138,7 +157,8 @@ template <bool Inverse, bool Real> struct Fourier : Definition {
   }
 };
 
-using FourierOps = OpList<Dft, Fourier<false, false>, Fourier<true, false>, Fourier<false, true>, Fourier<true, true>>;
+using FourierOps =
+    OpList<Dft, RealDft, Fourier<false, false>, Fourier<true, false>, Fourier<false, true>, Fourier<true, true>>;
 
 template <bool Inverse, bool Real>
 NDArray fourier_along_axis(std::string_view caller, const NDArray& x, const fft::Options& o) {

@@ -73,19 +73,17 @@ struct Softplus : Activation {
   static void validate(Inputs, const Params& p) {
     if (!(p.beta > 0 && std::isfinite(p.beta))) refuse("beta is {}, and must be positive and finite", p.beta);
   }
-  static NDArray compose(Inputs in, const Params& p) {
-    if (p.beta == 1) return logaddexp(0, in[0]);
-    const NDArray scaled = in[0] * p.beta;
-    return where(scaled > softplus_linear_from, in[0], logaddexp(0, scaled) / p.beta);
+  static NDArray gradient(const NDArray& g, Input<0> x, const Params& p) {
+    return p.beta == 1 ? times(g, sigmoid(x)) : times(g, sigmoid(x * p.beta));
   }
 };
 
 struct Mish : Activation {
   static constexpr std::string_view name = "mish";
-  static NDArray compose(Inputs in, const Params&) {
-    // Below -800 it is 0. A larger factor could only overflow in the gradient.
-    const NDArray x = clip(in[0], -800, softplus_linear_from);
-    return where(in[0] > softplus_linear_from, in[0], tanh(apply_with<Softplus>({}, x)) * x);
+  static NDArray gradient(const NDArray& g, Input<0> input) {
+    // Below -800 the slope is 0. A larger factor could only overflow.
+    const NDArray x = clip(input, -800, softplus_linear_from), soft = apply_with<Softplus>({}, x);
+    return times(g, tanh(soft) + apply<TanhStep>(apply<Gated<SigmoidGate>>(x), soft));
   }
 };
 
@@ -95,8 +93,8 @@ struct Elu : Activation {
     double alpha = 1;
     void fields(Fields& field) { field("alpha", alpha); }
   };
-  static NDArray compose(Inputs in, const Params& p) {
-    return where(in[0] > 0, in[0], expm1(clip(in[0], none, 0)) * p.alpha);
+  static NDArray gradient(const NDArray& g, Input<0> x, const Params& p) {
+    return where(x > 0, g, times(g, exp(clip(x, none, 0)) * p.alpha));
   }
 };
 
@@ -113,7 +111,7 @@ struct LeakyRelu : Activation {
     double slope = 0.01;
     void fields(Fields& field) { field("slope", slope); }
   };
-  static NDArray compose(Inputs in, const Params& p) { return where(in[0] > 0, in[0], in[0] * p.slope); }
+  static NDArray gradient(const NDArray& g, Input<0> x, const Params& p) { return where(x > 0, g, g * p.slope); }
 };
 
 struct Prelu : OnFloats {
@@ -149,12 +147,22 @@ struct HardSigmoid : Activation {
       field("offset", offset);
     }
   };
-  static NDArray compose(Inputs in, const Params& p) { return clip(in[0] * p.slope + p.offset, 0, 1); }
+  /// Where the line is not clipped, its ends included.
+  static NDArray sloping(const NDArray& x, const Params& p) {
+    const NDArray line = x * p.slope + p.offset;
+    return (line >= 0) & (line <= 1);
+  }
+  static NDArray gradient(const NDArray& g, Input<0> x, const Params& p) {
+    return where(sloping(x, p), g * p.slope, 0);
+  }
 };
 
 struct HardSwish : Activation {
   static constexpr std::string_view name = "hard_swish";
-  static NDArray compose(Inputs in, const Params&) { return times(apply_with<HardSigmoid>({}, in[0]), in[0]); }
+  static NDArray gradient(const NDArray& g, Input<0> x) {
+    const HardSigmoid::Params gate;
+    return times(g, apply_with<HardSigmoid>(gate, x) + where(HardSigmoid::sloping(x, gate), x, 0) * gate.slope);
+  }
 };
 
 struct HardTanh : Activation {

@@ -256,13 +256,15 @@ struct AdaptivePool : Definition {
     }
     return taps;
   }
-  /// Going from the last axis to the first, the first of equal maxima in C order wins.
-  template <class Reduce> static NDArray by_axes(const NDArray& input, const Params& p, const Reduce& reduce) {
+  template <class Reduce>
+  static NDArray by_axes(const NDArray& input, const Params& p, bool last_first, const Reduce& reduce) {
     const SpatialLayout x(input.shape(), p.channels_last);
     const Ints sizes = per_axis("size", p.size, x.axes(), 1);
     NDArray y = input;
-    for (int axis = x.axes() - 1; axis >= 0; --axis)
+    for (int turn = 0; turn < x.axes(); ++turn) {
+      const int axis = last_first ? x.axes() - 1 - turn : turn;
       y = reduce(y, taps(x.sizes[axis], sizes[axis]), axis + (p.channels_last ? 1 : 2));
+    }
     return y;
   }
 };
@@ -270,7 +272,8 @@ struct AdaptivePool : Definition {
 struct AdaptiveMaxPool : AdaptivePool {
   static constexpr std::string_view name = "adaptive_max_pool";
   static NDArray compose(Inputs in, const Params& p) {
-    return by_axes(in[0], p, [](const NDArray& x, const Taps& taps, int axis) {
+    // Going from the last axis to the first, the first of equal maxima in C order wins.
+    return by_axes(in[0], p, true, [](const NDArray& x, const Taps& taps, int axis) {
       return squeeze(first_max(take(x, taps.cells, axis), axis + 1), axis + 1);
     });
   }
@@ -280,7 +283,8 @@ struct AdaptiveAvgPool : AdaptivePool {
   static constexpr std::string_view name = "adaptive_avg_pool";
   static constexpr bool needs_float = true;
   static NDArray compose(Inputs in, const Params& p) {
-    return by_axes(in[0], p, [](const NDArray& x, const Taps& taps, int axis) { return taps.mix(x, axis); });
+    // The last axis is the slowest to mix along, so the array is made small first.
+    return by_axes(in[0], p, false, [](const NDArray& x, const Taps& taps, int axis) { return taps.mix(x, axis); });
   }
 };
 

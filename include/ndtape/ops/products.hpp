@@ -69,6 +69,7 @@ struct MatMul : Definition {
 struct Linear : Definition {
   static constexpr std::string_view name = "linear";
   static constexpr Arity arity{2, 3};
+  static constexpr Traits traits{.takes_halves = true};
   static constexpr Kinds accepts = numbers;
   static Shape shape(Inputs in, const Params&) {
     const Shape& weight = in[1].shape();
@@ -83,6 +84,9 @@ struct Linear : Definition {
     return shape;
   }
   static NDArray compose(Inputs in, const Params&) {
+    // The weight stays narrow, so that matmul can read it where it lies.
+    if (is_half(in[0].dtype()) && in.size() == 3)
+      return (matmul(in[0].astype(DType::float32), transpose(in[1])) + in[2]).astype(in[0].dtype());
     NDArray product = matmul(in[0], transpose(in[1]));
     return in.size() == 3 ? std::move(product) + in[2] : std::move(product);
   }

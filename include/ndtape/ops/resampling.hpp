@@ -5,9 +5,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 
 #include "ndtape/core/function_ref.hpp"
+#include "ndtape/ops/applying.hpp"
 #include "ndtape/ops/logic.hpp"
+#include "ndtape/ops/shape_rules.hpp"
 #include "ndtape/ops/sizes.hpp"
 #include "ndtape/ops/sums.hpp"
 
@@ -16,6 +19,44 @@ namespace ndtape {
 enum class Interpolation : std::uint8_t { nearest, linear, cubic };
 
 namespace detail::ops {
+
+/// A sparse matrix times `x` along an axis. Row i of the matrix has weights[i, t] in column cells[i, t], for each tap
+/// t. A tap of weight 0 adds nothing, whatever its cell holds.
+struct MixCells : OnInexact {
+  static constexpr std::string_view name = "mix_cells";
+  static constexpr Arity arity{3};
+  static constexpr InputSet promoted = InputSet::only(0);
+  struct Params {
+    int axis = -1;
+    /// If set, the matrix is transposed, and has so many rows.
+    std::optional<std::int64_t> spread_over = {};
+    void fields(Fields& field) {
+      field("axis", axis);
+      field("spread_over", spread_over);
+    }
+  };
+  static Shape shape(Inputs in, const Params& p) {
+    require_indices(in[1]);
+    const Shape taps = agreed_shape("cells", in[1].shape(), "weights", in[2].shape());
+    if (taps.rank() != 2 || in[2].dtype() != DType::float64)
+      refuse("the weights are {} {}, and must be a float64 matrix", in[2].dtype(), taps);
+    if (!p.spread_over) return with_size(in[0].shape(), p.axis, taps[0]);
+    if (!sizes_agree(in[0].shape()[p.axis], taps[0]))
+      refuse("axis {} of {} does not fit taps of {}", p.axis, in[0].shape(), taps);
+    return with_size(in[0].shape(), p.axis, checked_shape({*p.spread_over})[0]);
+  }
+  static NDArray gradient(const NDArray& g, const LayoutOf<0>& x, Input<1> cells, Input<2> weights, const Params& p) {
+    return apply_with<MixCells>({p.axis, p.spread_over ? std::nullopt : std::optional(x.shape[p.axis])}, g, cells,
+                                weights);
+  }
+  static NDArray gradient2(const NDArray& g, Input<0> x, Input<1> cells, const Params& p) {
+    const NDArray upstream = moveaxis(g, p.axis, -1), input = moveaxis(x, p.axis, -1);
+    return real(p.spread_over ? times(take(upstream, cells, -1), expand_dims(input, -1))
+                              : times(expand_dims(upstream, -1), take(input, cells, -1)));
+  }
+};
+
+using ResamplingOps = OpList<MixCells>;
 
 struct Taps {
   Taps(std::int64_t outputs, std::int64_t taps_each)
@@ -27,15 +68,7 @@ struct Taps {
     raw(cells).data<std::int64_t>()[output * width + tap] = cell;
     raw(weights).data<double>()[output * width + tap] = weight;
   }
-  /// A tap of weight 0 adds nothing, whatever its cell holds.
-  NDArray mix(const NDArray& x, int axis) const {
-    const std::int64_t outputs = cells.shape()[0];
-    const NDArray factors = weights.astype(real_dtype(x.dtype()));
-    const Shape trailing = Shape::filled(x.rank() - axis - 1, 1);
-    // With the taps before the outputs, the sum adds whole rows.
-    return sum(times(reshape(transpose(factors), joined({width, outputs}, trailing)), take(x, transpose(cells), axis)),
-               axis);
-  }
+  NDArray mix(const NDArray& x, int axis) const { return apply_with<MixCells>({axis}, x, cells, weights); }
 
   std::int64_t width;
   NDArray cells, weights;
@@ -76,10 +109,14 @@ inline NDArray resample(const NDArray& x, int axis, std::int64_t size, const Res
     };
     double total = 0;
     for (std::int64_t tap = 0; tap < taps.width; ++tap) total += weight(tap);
-    for (std::int64_t tap = 0; tap < taps.width; ++tap)
-      taps.set(i, tap, std::clamp<std::int64_t>(convert<std::int64_t>(cell(tap)), 0, cells - 1), weight(tap) / total);
+    for (std::int64_t tap = 0; tap < taps.width; ++tap) {
+      taps.set(i, tap, std::clamp<std::int64_t>(convert<std::int64_t>(cell(tap)), 0, cells - 1),
+               how.mode == Interpolation::nearest ? 1 : weight(tap) / total);
+    }
   }
-  return how.mode == Interpolation::nearest ? take(x, flatten(taps.cells), axis) : taps.mix(x, axis);
+  const bool only_moves =
+      how.mode == Interpolation::nearest && x.dtype() != DType::float32 && x.dtype() != DType::float64;
+  return only_moves ? take(x, flatten(taps.cells), axis) : taps.mix(x, axis);
 }
 
 }  // namespace detail::ops

@@ -5,11 +5,21 @@ namespace ndtape::detail {
 void add_cpu_kernels(const OpTable& table) {
   cpu::add_elementwise(table);
   cpu::add_matmul(table);
+  cpu::add_integer_matmul(table);
   cpu::add_reductions(table);
   cpu::add_mean_square(table);
+  cpu::add_integer_reductions(table);
+  cpu::add_scans(table);
+  cpu::add_indexing(table);
+  cpu::add_sorting(table);
+  cpu::add_random(table);
+  cpu::add_resampling(table);
+  cpu::add_fourier(table);
+  cpu::add_small_matrices(table);
   cpu::add_convolution(table);
   cpu::add_pooling(table);
   cpu::add_normalize(table);
+  cpu::add_channel_normalization(table);
   cpu::add_attention(table);
   cpu::add_softmax_loss(table);
 }

@@ -18,6 +18,7 @@
 #include <limits>
 #include <numbers>
 #include <type_traits>
+#include <utility>
 
 #include <hwy/highway.h>
 
@@ -145,14 +146,30 @@ template <class D, class V> HWY_INLINE V with_log_edges(D d, V x, V y) {
   return hn::IfThenElse(x < hn::Zero(d), hn::Set(d, Limits<D>::quiet_NaN()), y);
 }
 
-/// Replaces `y` by libm's value in the lanes where |x| is past `limit`.
-template <bool Cosine, class T> HWY_NOINLINE void libm_sine_past(T limit, const T* x, T* y, int count) {
+template <class T, class Exact, class... Inputs>
+HWY_NOINLINE void patch_lanes(const Exact& exact, int count, const T* chosen, T* y, Inputs... x) {
   for (int i = 0; i < count; ++i) {
-    if (std::abs(x[i]) > limit) y[i] = Cosine ? std::cos(x[i]) : std::sin(x[i]);
+    if (chosen[i] != 0) y[i] = static_cast<T>(exact(x[i]...));
   }
 }
 
-template <bool Cosine, class D, class V> HWY_INLINE V sine(D d, V x) {
+/// `y` where a formula `holds`, and in the other lanes, which should be rare, `exact` of the inputs' elements.
+template <class D, class V, class Exact, class... Inputs>
+HWY_INLINE V patched(D d, V y, hn::Mask<D> holds, const Exact& exact, Inputs... x) {
+  if (HWY_LIKELY(hn::AllTrue(d, holds))) return y;
+  using T = hn::TFromD<D>;
+  T lanes[2 + sizeof...(x)][lane_count<D>];
+  int next = 0;
+  for (const V& v : {hn::IfThenZeroElse(holds, splat(d, 1)), y, x...}) hn::StoreU(v, d, lanes[next++]);
+  [&]<std::size_t... I>(std::index_sequence<I...>) {
+    patch_lanes(exact, lane_count<D>, lanes[0], lanes[1], lanes[2 + I]...);
+  }(std::index_sequence_for<Inputs...>());
+  return hn::LoadU(d, lanes[1]);
+}
+
+enum class Circular : std::uint8_t { sin, cos, tan };
+
+template <Circular Which, class D, class V> HWY_INLINE V circular(D d, V x) {
   using C = Constants<D>;
   const hn::RebindToUnsigned<D> du;
   const V size = hn::Abs(x);
@@ -174,20 +191,16 @@ template <bool Cosine, class D, class V> HWY_INLINE V sine(D d, V x) {
   const V sin_r = hn::MulAdd(r * z, polynomial(d, z, C::sin), low) + r;
   const V cos_r = hn::NegMulAdd(r, low, z * polynomial(d, z, C::cos)) + splat(d, 1);
 
-  const auto quadrant = bits_of(d, shifted) + splat(du, Cosine ? 1 : 0);
-  V sign = hn::BitCast(d, hn::ShiftLeft<8 * sizeof(Bits<D>) - 2>(quadrant));
-  if constexpr (!Cosine) sign = sign ^ x;
-  V y = hn::IfThenElse(hn::RebindMask(d, hn::TestBit(quadrant, splat(du, 1))), cos_r, sin_r) ^ (sign & hn::SignBit(d));
-
-  if (HWY_UNLIKELY(!hn::AllFalse(d, size > hn::Set(d, limit)))) {
-    hn::TFromD<D> xs[lane_count<D>];
-    hn::TFromD<D> ys[lane_count<D>];
-    hn::StoreU(x, d, xs);
-    hn::StoreU(y, d, ys);
-    libm_sine_past<Cosine>(limit, xs, ys, lane_count<D>);
-    y = hn::LoadU(d, ys);
-  }
-  return y;
+  const auto quadrant = bits_of(d, shifted) + splat(du, Which == Circular::cos ? 1 : 0);
+  const auto odd = hn::RebindMask(d, hn::TestBit(quadrant, splat(du, 1)));
+  V y = hn::IfThenElse(odd, cos_r, sin_r);
+  if constexpr (Which == Circular::tan) y = y / hn::IfThenElse(odd, sin_r, cos_r);
+  V sign = hn::BitCast(d, hn::ShiftLeft<8 * sizeof(Bits<D>) - (Which == Circular::tan ? 1 : 2)>(quadrant));
+  if constexpr (Which != Circular::cos) sign = sign ^ x;
+  const auto from_libm = [](auto angle) {
+    return Which == Circular::sin ? std::sin(angle) : Which == Circular::cos ? std::cos(angle) : std::tan(angle);
+  };
+  return patched(d, y ^ (sign & hn::SignBit(d)), hn::Not(size > hn::Set(d, limit)), from_libm, x);
 }
 
 }  // namespace math
@@ -254,9 +267,11 @@ template <class D, class V> HWY_INLINE V erf(D d, V x) {
   return hn::CopySignToAbs(hn::IfThenElse(size < one, small, large), x);
 }
 
-template <class D, class V> HWY_INLINE V sin(D d, V x) { return math::sine<false>(d, x); }
+template <class D, class V> HWY_INLINE V sin(D d, V x) { return math::circular<math::Circular::sin>(d, x); }
 
-template <class D, class V> HWY_INLINE V cos(D d, V x) { return math::sine<true>(d, x); }
+template <class D, class V> HWY_INLINE V cos(D d, V x) { return math::circular<math::Circular::cos>(d, x); }
+
+template <class D, class V> HWY_INLINE V tan(D d, V x) { return math::circular<math::Circular::tan>(d, x); }
 
 /// The larger of each pair, of any lane type: NaN if either is, and `b` if they compare equal.
 template <class D, class V> HWY_INLINE V maximum(D, V a, V b) {

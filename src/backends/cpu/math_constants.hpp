@@ -15,6 +15,11 @@ namespace ndtape::detail::cpu {
 ///   sin         (sin(r) / r - 1) / r^2        in r^2,    |r| <= 1.02 pi / 4
 ///   cos         (cos(r) - 1) / r^2            in r^2,    |r| <= 1.02 pi / 4
 ///
+/// These two interpolate at Chebyshev points:
+///
+///   atan        (atan(u) / u - 1) / u^2       in u^2,    |u| <= tan(pi / 8)
+///   asin        (asin(u) / u - 1) / u^2       in u^2,    |u| <= 1 / 2
+///
 /// `normal_tail` is (x + 4) exp(x^2 / 2) erfc(x / sqrt(2)) / 2 in x / (x + 4). It is exact at 0, and interpolates at
 /// Chebyshev points up to where the exponential overflows: x = 14.5 for float, and 39 for double.
 ///
@@ -38,6 +43,8 @@ template <> struct MathConstants<float> {
                                           2.52572346e-01f, -3.95142096e-02f};
   static constexpr std::array sin{-1.6666654e-01f, 8.332083e-03f, -1.9504318e-04f};
   static constexpr std::array cos{-5.0e-01f, 4.166662e-02f, -1.388659e-03f, 2.4373974e-05f};
+  static constexpr std::array atan{-0.3333333f, 0.1999954f, -0.14263912f, 0.10743263f, -0.064503774f};
+  static constexpr std::array asin{0.16666666f, 0.07500094f, 0.044599403f, 0.031100662f, 0.017149238f, 0.033690847f};
   static constexpr std::array ln2{0x1.62e4p-1f, 0x1.7f7d1cp-20f};
   static constexpr std::array half_pi{0x1.921fb6p+0f, -0x1.777a5cp-25f, -0x1.ee59dap-50f};
   static constexpr std::array half_pi_short{0x1.922p+0f, -0x1.2aep-18f, -0x1.deap-31f, 0x1.184698p-44f};
@@ -112,6 +119,13 @@ template <> struct MathConstants<double> {
                                   -2.755731259907154e-07,
                                   2.0875514329126314e-09,
                                   -1.1349849249624985e-11};
+  static constexpr std::array atan{-0.3333333333333333,  0.1999999999999549,  -0.1428571428466014,  0.11111111014741562,
+                                   -0.09090904557214267, 0.0769218270524632,  -0.06664504610032648, 0.05858089538610203,
+                                   -0.05085139148706638, 0.03922268882347632, -0.0191659065063043};
+  static constexpr std::array asin{
+      0.16666666666666669,  0.07499999999998433,   0.04464285714635543,  0.030381944138531247, 0.02237217294214989,
+      0.017352392720869973, 0.013971212973552933,  0.011479177415184906, 0.01032281435018578,  0.005457506718640358,
+      0.01740087944269402,  -0.014851887071247204, 0.028757851367421566};
   static constexpr std::array ln2{0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43};
   static constexpr std::array half_pi{0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
   static constexpr std::array half_pi_short{0x1.921fb58p+0, -0x1.dde974p-27, 0x1.1a626331p-54, 0x1.1701b839a252p-88};

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backends/dense.hpp"
 #include "backends/reference/kernels.hpp"
 #include "ndtape/ops/whole_numbers.hpp"
 
@@ -9,7 +10,9 @@ namespace ndtape::detail::reference {
 namespace {
 
 template <class T> void fill(const RawArray& out, const Scalar& value) {
-  std::fill_n(out.data<T>(), out.size, value.to<T>());
+  T element = value.to<T>();
+  if (out.size < 1024) return void(std::fill_n(out.data<T>(), out.size, element));
+  copy_elements(out, {{}, &element, 1, dtype_of<T>});
 }
 
 void full_like(const KernelCall& call) {

@@ -1,5 +1,4 @@
 #include <bit>
-#include <memory>
 #include <numbers>
 #include <vector>
 
@@ -43,7 +42,6 @@ class Transform {
     filter_ = spectrum_;
   }
 
-  int64_t length() const { return length_; }
   Complex* signal() { return signal_.data(); }
 
   const Complex* spectrum() {
@@ -68,31 +66,27 @@ class Transform {
   std::vector<Complex> signal_, spectrum_, chirp_, filter_;
 };
 
-/// Each thread keeps the last transform that was not long.
-std::shared_ptr<Transform> transform_of(int64_t length) {
-  if (length > 1 << 16) return std::make_shared<Transform>(length);
-  thread_local std::shared_ptr<Transform> last;
-  if (last == nullptr || last->length() != length) last = std::make_shared<Transform>(length);
-  return last;
+/// Writes as many frequencies of each row as the output has room for.
+template <class In, class Out> void transform_rows(const KernelCall& call, const DftParams& p) {
+  const Dense<In> x(call, 0);
+  const int64_t n = call.input(0).shape[-1], kept = call.output().shape[-1];
+  Transform transform(n);
+  for (int64_t row = 0; row < call.output().size / kept; ++row) {
+    std::copy_n(x.begin() + row * n, n, transform.signal());
+    const Complex* const y = transform.spectrum();
+    // The inverse is the same transform read backwards.
+    for (int64_t k = 0; k < kept; ++k)
+      call.output().data<Out>()[row * kept + k] = static_cast<Out>(y[p.inverse && k > 0 ? n - k : k] * p.scale);
+  }
 }
 
 }  // namespace
 
 void add_fourier(const OpTable& table) {
-  add_kernel(table, "dft", complex_types, []<class T>(T, const KernelCall& call) {
-    const Dense<T> x(call, 0);
-    const int64_t n = call.output().shape[-1];
-    const DftParams p = params<DftParams>(call);
-    share_work(call.output().size / n, 32 * n, [&](int64_t begin, int64_t end) {
-      const std::shared_ptr<Transform> transform = transform_of(n);
-      for (int64_t row = begin; row < end; ++row) {
-        std::copy_n(x.begin() + row * n, n, transform->signal());
-        const Complex* const y = transform->spectrum();
-        // The inverse is the same transform read backwards.
-        for (int64_t k = 0; k < n; ++k)
-          call.output().data<T>()[row * n + k] = static_cast<T>(y[p.inverse && k > 0 ? n - k : k] * p.scale);
-      }
-    });
+  add_kernel(table, "dft", complex_types,
+             []<class T>(T, const KernelCall& call) { transform_rows<T, T>(call, params<DftParams>(call)); });
+  add_kernel(table, "real_dft", float_types, []<class T>(T, const KernelCall& call) {
+    transform_rows<T, std::complex<T>>(call, {false, params<ops::RealDft::Params>(call).scale});
   });
 }
 

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "backends/reference/kernels.hpp"
-#include "ndtape/ops/gelu_constants.hpp"
+#include "ndtape/ops/network_activations.hpp"
 
 namespace ndtape::detail::reference {
 namespace {
@@ -85,6 +85,36 @@ void add_gates(const OpTable& table) {
   add_gated(table, "silu", "silu_gradient", [](double x) { return std::pair(sigmoid(x), sigmoid(x) * sigmoid(-x)); });
 }
 
+/// Registers `f(x, attributes)` as the kernel of an activation.
+template <class Def, class F> void add_activation(const OpTable& table, F) {
+  add_kernel(table, Def::name, float_types, []<class T>(T, const KernelCall& call) {
+    map_elements<T>(call, [p = params<typename Def::Params>(call)](T x) { return static_cast<T>(F{}(x, p)); });
+  });
+}
+
+template <class T> T hard_sigmoid(T x, const ops::HardSigmoid::Params& p) {
+  const T line = x * static_cast<T>(p.slope) + static_cast<T>(p.offset);
+  return line < 0 ? 0 : line > 1 ? 1 : line;
+}
+
+void add_activations(const OpTable& table) {
+  add_activation<ops::Softplus>(table, []<class T>(T x, const auto& p) {
+    const T beta = static_cast<T>(p.beta);
+    return x * beta > ops::softplus_linear_from ? x : logaddexp<T>(0, x * beta) / beta;
+  });
+  add_activation<ops::Elu>(table, [](double x, const auto& p) { return x > 0 ? x : std::expm1(x) * p.alpha; });
+  add_activation<ops::LeakyRelu>(table,
+                                 []<class T>(T x, const auto& p) { return x > 0 ? x : x * static_cast<T>(p.slope); });
+  add_activation<ops::HardSigmoid>(table, [](auto x, const auto& p) { return hard_sigmoid(x, p); });
+  add_map(table, "hard_swish", float_types, []<class T>(T x) { return static_cast<T>(gated(hard_sigmoid(x, {}), x)); });
+  add_map(table, "mish", float_types,
+          []<class T>(T x) { return static_cast<T>(gated(std::tanh(logaddexp<double>(0, x)), x)); });
+  add_map(table, "logit_loss", float_types, []<class T>(T x, T y) {
+    return static_cast<T>(std::log1p(std::exp(-std::abs(double{x}))) + gated(y, x < 0 ? -x : 0) +
+                          gated(1.0 - y, x > 0 ? x : 0));
+  });
+}
+
 void add_trigonometry(const OpTable& table) {
   add_map(table, "sin", inexact_types, [](auto x) { return std::sin(x); });
   add_map(table, "cos", inexact_types, [](auto x) { return std::cos(x); });
@@ -121,6 +151,7 @@ void add_rounding(const OpTable& table) {
 void add_functions(const OpTable& table) {
   add_powers(table);
   add_gates(table);
+  add_activations(table);
   add_trigonometry(table);
   add_rounding(table);
 }

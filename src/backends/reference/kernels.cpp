@@ -24,6 +24,7 @@ void add_reference_kernels(const OpTable& table) {
   reference::add_linalg(table);
   reference::add_convolution(table);
   reference::add_pooling(table);
+  reference::add_resampling(table);
   reference::add_normalize(table);
   reference::add_attention(table);
   reference::add_softmax_loss(table);

@@ -73,6 +73,7 @@ void add_cross(const OpTable& table);
 void add_linalg(const OpTable& table);
 void add_convolution(const OpTable& table);
 void add_pooling(const OpTable& table);
+void add_resampling(const OpTable& table);
 void add_normalize(const OpTable& table);
 void add_attention(const OpTable& table);
 void add_softmax_loss(const OpTable& table);

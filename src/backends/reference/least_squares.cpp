@@ -32,6 +32,11 @@ template <class W> struct LeastSquares {
 
   static double length_of(const Matrix<W>& a, int column) {
     double largest = 0, squares = 0;
+    const auto* parts = reinterpret_cast<const double*>(&a(0, column));
+    cpu::gemm_serial<double>(1, 1, a.rows * int64_t{sizeof(W) / sizeof(*parts)}, {parts, 0, 1}, {parts, 1, 0}, &squares,
+                             1, false);
+    if (squares > 0x1p-900 && squares < 0x1p900) return std::sqrt(squares);
+    squares = 0;
     for (int i = 0; i < a.rows; ++i) largest = std::max(largest, std::abs(a(i, column)));
     const double factor = balancing(largest);
     for (int i = 0; i < a.rows; ++i) squares += std::norm(a(i, column) * factor);
@@ -45,7 +50,8 @@ template <class W> struct LeastSquares {
     const double longest = std::ranges::max(lengths);
     for (int j = 0; j < a.columns; ++j) {
       lengths[j] = !rule.scaled ? longest : lengths[j] > rule.negligible_column * longest ? lengths[j] : 0;
-      for (int i = 0; i < a.rows; ++i) a(i, j) = lengths[j] == 0 ? 0 : a(i, j) / lengths[j];
+      std::transform(&a(0, j), &a(0, j) + a.rows, &a(0, j),
+                     [length = lengths[j]](W x) { return length == 0 ? W{0} : x / length; });
     }
     return lengths;
   }

@@ -45,9 +45,9 @@ template <class W> struct Kernels {
       for (int i = 0; i < n; ++i) singular |= a(i, i) == W{0};
       if (singular || !(Lapack::reciprocal_condition(n, a.data, norm) >= epsilon(call.output().dtype) / 2))
         refuse("is singular to the precision of {}; lstsq() and pinv() accept that", call.output().dtype);
-      for (int i = 0; i < n; ++i) b.scale_row(i, rows[i]);
+      b.scale_rows(rows);
       Lapack::solve_lu(n, b.columns, a.data, pivots.data(), b.data);
-      for (int i = 0; i < n; ++i) b.scale_row(i, columns[i]);
+      b.scale_rows(columns);
     });
   }
 

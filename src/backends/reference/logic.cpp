@@ -1,14 +1,11 @@
 #include <cmath>
 
-#include "backends/reference/kernels.hpp"
+#include "backends/reference/arithmetic.hpp"
 
 namespace ndtape::detail::reference {
 namespace {
 
 template <class T> bool is_infinite(T x) { return std::isinf(std::real(x)) || std::isinf(std::imag(x)); }
-
-/// Whether a shift by `count` leaves any bit of a T.
-template <class T> bool within_width(T count) { return convert<std::uint64_t>(count) < 8 * sizeof(T); }
 
 void add_comparisons(const OpTable& table) {
   add_map(table, "equal", computed_types, []<class T>(T a, T b) { return a == b; });
@@ -33,12 +30,8 @@ void add_bits(const OpTable& table) {
   add_map(table, "bitwise_xor", bit_types, []<class T>(T a, T b) { return static_cast<T>(a ^ b); });
   add_map(table, "bitwise_invert", integer_types, []<class T>(T x) { return static_cast<T>(~x); });
   add_map(table, "bitwise_invert", boolean_types, [](bool x) { return !x; });
-  add_map(table, "bitwise_left_shift", integer_types, []<class T>(T a, T count) {
-    return within_width(count) ? static_cast<T>(convert<std::uint64_t>(a) << count) : T{};
-  });
-  add_map(table, "bitwise_right_shift", integer_types, []<class T>(T a, T count) {
-    return static_cast<T>(within_width(count) ? a >> count : a >> (8 * sizeof(T) - 1) >> 1);
-  });
+  add_map(table, "bitwise_left_shift", integer_types, []<class T>(T a, T count) { return shifted_left(a, count); });
+  add_map(table, "bitwise_right_shift", integer_types, []<class T>(T a, T count) { return shifted_right(a, count); });
 }
 
 }  // namespace

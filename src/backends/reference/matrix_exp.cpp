@@ -101,12 +101,11 @@ template <class W> int halvings_for_rounding(const Matrix<W>& a, Degree degree) 
   const double norm = one_norm(a);
   if (norm <= degree.reach) return 0;
   std::vector<double> sums(a.rows, 1), next(a.rows);
+  const OwnedMatrix<double> sizes(a.rows, a.rows);
+  std::transform(a.begin(), a.end(), sizes.begin(), [](W x) { return std::abs(x); });
   double log_error = 53 - std::log2(norm);
   for (int k = 1; k <= 2 * degree.order + 1; ++k) {
-    for (int j = 0; j < a.rows; ++j) {
-      next[j] = 0;
-      for (int i = 0; i < a.rows; ++i) next[j] += sums[i] * std::abs(a(i, j));
-    }
+    cpu::gemm_serial<double>(a.rows, 1, a.rows, {sizes.data, a.rows, 1}, {sums.data(), 1, 1}, next.data(), 1, false);
     const double growth = std::ranges::max(next);
     if (growth == 0) return 0;
     for (int j = 0; j < a.rows; ++j) sums[j] = next[j] / growth;

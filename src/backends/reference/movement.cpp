@@ -20,7 +20,9 @@ void concat(const KernelCall& call) {
   const int axis = params<ops::AxisParams>(call).axis;
   for (int i = 0; i < call.num_inputs(); ++i) {
     part.shape = call.input(i).shape;
-    convert_elements(part, call.input(i));
+    part.size = call.input(i).size;
+    part.contiguous = is_c_contiguous(part);
+    copy_elements(part, call.input(i));
     part.offset += part.shape[axis] * part.strides[axis];
   }
 }
@@ -172,7 +174,7 @@ template <class T> void put(const KernelCall& call) {
   const auto& p = params<ops::PutParams>(call);
   const RawArray &out = call.output(), &values = call.input(1);
   const Indexed indexed(call, 2, p, out, values);
-  if (out.bytes() != call.input(0).bytes()) convert_elements(out, call.input(0));
+  if (out.bytes() != call.input(0).bytes()) copy_elements(out, call.input(0));
   if constexpr (!std::is_integral_v<T>) {
     if (p.accumulate && indexed.offsets().size() > 1) return WideSums<T>(indexed).add(out, values);
   }
@@ -183,7 +185,7 @@ template <class T> void put_extreme(const KernelCall& call) {
   const auto& p = params<ops::PutExtremeParams>(call);
   const RawArray &out = call.output(), &values = call.input(1);
   const Indexed indexed(call, 2, p, out, values);
-  if (out.bytes() != call.input(0).bytes()) convert_elements(out, call.input(0));
+  if (out.bytes() != call.input(0).bytes()) copy_elements(out, call.input(0));
   indexed.for_each_run(out, values, [&](const Run& run) {
     for (std::int64_t i = 0; i < run.count; ++i) {
       const T held = run.at<T>(0, i), offered = run.at<T>(1, i);

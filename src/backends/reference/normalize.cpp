@@ -45,7 +45,21 @@ template double normalize_row(const double*, double*, int64_t, const NormalizePa
 template void normalize_row_gradient(const float*, const float*, float, float*, int64_t, bool);
 template void normalize_row_gradient(const double*, const double*, double, double*, int64_t, bool);
 
+namespace {
+
+void normalize_channels(const KernelCall& call) {
+  ops::compute_with_ops(call, [&](Inputs x) -> ops::Arrays {
+    const auto& p = params<ops::ChannelParams>(call);
+    if (call.num_outputs() == 1) return {ops::NormalizedChannels(x[0], p).result(x[1], x[2])};
+    return ops::NormalizedChannels(x[1], p).gradients(x[0], x[2]);
+  });
+}
+
+}  // namespace
+
 void add_normalize(const OpTable& table) {
+  for (const std::string_view op : {ops::NormalizeChannels::name, ops::NormalizeChannelsGradient::name})
+    add_untyped_kernel(table, op, float_types, normalize_channels);
   add_kernel(table, "normalize_rows", float_types, []<class T>(T, const KernelCall& call) {
     const Dense<T> x(call, 0);
     const int64_t count = call.output().shape[1];

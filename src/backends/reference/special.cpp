@@ -6,7 +6,7 @@
 
 #include <unsupported/Eigen/SpecialFunctions>
 
-#include "backends/reference/kernels.hpp"
+#include "backends/reference/arithmetic.hpp"
 
 namespace ndtape::detail::reference {
 namespace {
@@ -52,10 +52,11 @@ template <double (*Function)(int, double)> void add_with_orders(const OpTable& t
 
 }  // namespace
 
+double log_gamma(double x) { return Eigen::numext::lgamma(x); }
+
 void add_special_functions(const OpTable& table) {
   add_map(table, "erfc", float_types, [](auto x) { return std::erfc(x); });
-  // Unlike std::lgamma, Eigen's writes to no global sign.
-  add_map(table, "lgamma", float_types, [](auto x) { return Eigen::numext::lgamma(x); });
+  add_map(table, "lgamma", float_types, []<class T>(T x) { return static_cast<T>(log_gamma(x)); });
   add_with_orders<polygamma>(table, "polygamma");
   add_with_orders<sinc_derivative>(table, "sinc");
 }

@@ -13,7 +13,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/gemm/gemm.hpp"
-#include "backends/cpu/lanes-inl.hpp"
+#include "backends/cpu/halves-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE::tiles {
@@ -132,9 +132,21 @@ template <class T> HWY_INLINE void multiply(const Product<T>& p, int64_t panel_s
   }
 }
 
+/// `count` elements, or a whole vector of them, which are widened if they are of a half type.
+template <class T, bool Whole, class Stored>
+HWY_INLINE hn::Vec<Wide<T>> load_as(const Stored* from, int64_t count = 0) {
+  if constexpr (std::is_same_v<T, Stored>) {
+    return Whole ? hn::LoadU(Wide<T>(), from) : load_partial(Wide<T>(), from, count);
+  } else {
+    const typename Halves<Stored>::Tag tag;
+    const auto* const bits = reinterpret_cast<const std::uint16_t*>(from);
+    return Halves<Stored>::unpack(Whole ? hn::LoadU(tag, bits) : load_partial(tag, bits, count));
+  }
+}
+
 /// Writes or adds to `out` the dot products of `vector` with `Rows` contiguous rows, in `Chains` sums each.
-template <int Rows, int Chains, class T>
-void dots(int64_t size, const T* rows, int64_t row_stride, const T* vector, T* out, int64_t out_stride, bool add) {
+template <int Rows, int Chains, class T, class Stored>
+void dots(int64_t size, const Stored* rows, int64_t row_stride, const T* vector, T* out, int64_t out_stride, bool add) {
   constexpr int64_t width = lanes<T>;
   const Wide<T> d;
   hn::Vec<Wide<T>> sums[Rows][Chains];
@@ -148,7 +160,7 @@ void dots(int64_t size, const T* rows, int64_t row_stride, const T* vector, T* o
       const auto x = hn::LoadU(d, vector + at);
       HWY_UNROLL(4)
       for (int i = 0; i < Rows; ++i) {
-        sums[i][chain] = hn::MulAdd(hn::LoadU(d, rows + (i * row_stride + at)), x, sums[i][chain]);
+        sums[i][chain] = hn::MulAdd(load_as<T, true>(rows + (i * row_stride + at)), x, sums[i][chain]);
       }
     }
   }
@@ -157,7 +169,7 @@ void dots(int64_t size, const T* rows, int64_t row_stride, const T* vector, T* o
     const auto x = load_partial(d, vector + l, count);
     HWY_UNROLL(4)
     for (int i = 0; i < Rows; ++i) {
-      sums[i][0] = hn::MulAdd(load_partial(d, rows + (i * row_stride + l), count), x, sums[i][0]);
+      sums[i][0] = hn::MulAdd(load_as<T, false>(rows + (i * row_stride + l), count), x, sums[i][0]);
     }
   }
   HWY_UNROLL(4)

@@ -3,7 +3,10 @@
 #include <complex>
 
 #include "backends/cpu/gemm/gemm.hpp"
+#include "backends/cpu/gemm/simd_gemm.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "backends/cpu/loops/simd_runs.hpp"
+#include "backends/dense.hpp"
 #include "backends/matmul_loop.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/visit_dtype.hpp"
@@ -55,8 +58,7 @@ template <class T> [[gnu::noinline]] void multiply_batch(const RawArray& a, cons
   parallel_for(count, task_work / work, [&](int64_t begin, int64_t end) { multiply(begin, end, false); });
 }
 
-template <class T> void matmul(const KernelCall& call) {
-  const RawArray &a = call.input(0), &b = call.input(1), &c = call.output();
+template <class T> void multiply(const RawArray& a, const RawArray& b, const RawArray& c) {
   if (a.shape.rank() != 2 || b.shape.rank() != 2) return multiply_batch<T>(a, b, c);
   const auto matrix = [](const RawArray& x) {
     return Matrix<T>{x.data<T>(), x.strides.data()[0], x.strides.data()[1]};
@@ -64,10 +66,74 @@ template <class T> void matmul(const KernelCall& call) {
   gemm(a.shape[0], b.shape[1], a.shape[1], matrix(a), matrix(b), c.data<T>(), b.shape[1], false);
 }
 
+template <class T> void matmul(const KernelCall& call) { multiply<T>(call.input(0), call.input(1), call.output()); }
+
+/// Multiplies where `narrow`, a matrix of another dtype, is the left or right operand of `p`. It is widened in blocks,
+/// each of which is used while it is in the cache.
+void multiply_widening(const Product<float>& p, const RawArray& narrow, bool left) {
+  const int64_t sides = left ? p.m : p.n, uses = left ? p.n : p.m;
+  const int64_t side_stride = narrow.strides[left ? 0 : 1], term_stride = narrow.strides[left ? 1 : 0];
+  const bool along_terms = term_stride == 1;
+  if (is_half(narrow.dtype) && along_terms && uses <= HalfDots::most_vectors) {
+    const int64_t row_step = left ? p.c_row_stride : 1;
+    return share_work(sides, p.k * uses, [&](int64_t begin, int64_t end) {
+      simd_gemm(HalfDots{narrow.dtype, narrow.bytes() + begin * side_stride * 2, side_stride, p.k, end - begin, uses,
+                         left ? transposed(p.b) : p.a, p.c + begin * row_step, row_step, left ? 1 : p.c_row_stride});
+    });
+  }
+  // With few uses of each element, reading them is the work, and the block should fit the first-level cache.
+  const int64_t area = uses <= 4 ? 4096 : 1 << 17,
+                length = std::min<int64_t>(along_terms ? p.k : sides, uses <= 4 ? 1024 : 512);
+  const int64_t lines = area / length / 4 * 4, side_step = along_terms ? lines : length,
+                term_step = along_terms ? length : lines;
+  const RunFunction widen = conversion_run(narrow.dtype, DType::float32)->function;
+  const int64_t unit = std::min<int64_t>(side_step, 64), item = item_size(narrow.dtype);
+  share_work((sides - 1) / unit + 1, unit * p.k * (uses / 8 + 1), [&](int64_t begin, int64_t end) {
+    const Buffer<float> block({area});
+    for (int64_t side = begin * unit, last = std::min(end * unit, sides); side < last; side += side_step) {
+      for (int64_t term = 0; term < p.k; term += term_step) {
+        const int64_t side_count = std::min(side_step, last - side), term_count = std::min(term_step, p.k - term);
+        const auto [runs, run] = along_terms ? std::pair(side_count, term_count) : std::pair(term_count, side_count);
+        const char* const corner = narrow.bytes() + (side * side_stride + term * term_stride) * item;
+        for (int64_t i = 0; i < runs; ++i)
+          widen(block.begin() + i * run, corner + i * (along_terms ? side_stride : term_stride) * item, nullptr,
+                nullptr, 0, run);
+        const Matrix<float> widened =
+            along_terms == left ? Matrix<float>{block.begin(), run, 1} : Matrix<float>{block.begin(), 1, run};
+        Product<float> part = p.terms(term, term_count);
+        part = left ? part.block(side, side_count, 0, p.n) : part.block(0, p.m, side, side_count);
+        (left ? part.a : part.b) = widened;
+        run_product(part, false);
+      }
+    }
+  });
+}
+
+/// Operands may have any real dtype. A large matrix, such as a layer's weight, is never widened whole.
+void matmul_in_floats(const KernelCall& call) {
+  const RawArray &a = call.input(0), &b = call.input(1), &c = call.output();
+  if (a.dtype == DType::float32 && b.dtype == DType::float32) return multiply<float>(a, b, c);
+  const auto as_floats = [&](int i) {
+    return call.input(i).dtype == DType::float32 ? call_of(call).inputs[i] : dense_input(call, i, DType::float32);
+  };
+  const auto can_stream = [](const RawArray& x) {
+    return x.dtype != DType::float32 && x.shape.rank() == 2 && x.size >= 4096 &&
+           (x.strides[0] == 1 || x.strides[1] == 1);
+  };
+  const bool left = can_stream(a) && b.shape.rank() <= 2 && (a.size > b.size || !can_stream(b));
+  if (!left && !can_stream(b)) return multiply<float>(raw(as_floats(0)), raw(as_floats(1)), c);
+  const Dense<float> other(call, left ? 1 : 0);
+  const int64_t k = a.shape[-1], m = a.size / k, n = b.size / k;
+  const Matrix<float> none{other.begin(), 0, 0}, dense{other.begin(), left ? n : k, 1};
+  multiply_widening({m, n, k, left ? none : dense, left ? dense : none, c.data<float>(), n, false}, left ? a : b, left);
+}
+
 }  // namespace
 
 void add_matmul(const OpTable& table) {
-  for_each_type(inexact_types, [&]<class T>(T) { table.add_kernel("matmul", Backend::cpu, dtype_of<T>, matmul<T>); });
+  table.add_converting_kernel("matmul", DType::float32, matmul_in_floats);
+  for_each_type(Types<double>() + complex_types,
+                [&]<class T>(T) { table.add_kernel("matmul", Backend::cpu, dtype_of<T>, matmul<T>); });
 }
 
 }  // namespace ndtape::detail::cpu

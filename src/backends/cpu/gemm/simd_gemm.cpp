@@ -41,8 +41,8 @@ constexpr int64_t even_step(int64_t size, int64_t limit, int64_t unit) {
 }
 
 /// Dot products of each of `count` contiguous rows with each of a few `vectors`, all of `size` elements.
-template <class T>
-HWY_NOINLINE void multiply_by_dots(int64_t size, int64_t count, const Matrix<T>& rows, int64_t few,
+template <class T, class Stored>
+HWY_NOINLINE void multiply_by_dots(int64_t size, int64_t count, const Matrix<Stored>& rows, int64_t few,
                                    const Matrix<T>& vectors, T* c, int64_t row_step, int64_t vector_step, bool add) {
   constexpr int64_t depth = near_size<T> / 4;
   HWY_ALIGN T buffer[near_size<T>];
@@ -56,10 +56,10 @@ HWY_NOINLINE void multiply_by_dots(int64_t size, int64_t count, const Matrix<T>&
     for (int64_t i = 0, taken = 0; i < count; i += taken) {
       taken = count - i >= 4 ? 4 : 1;
       for (int64_t v = 0; v < few; ++v) {
-        (taken == 4 ? tiles::dots<4, 2, T> : tiles::dots<1, 4, T>)(terms, starting_at(rows, i, l).data, rows.row_stride,
-                                                                   near.data + v * near.row_stride,
-                                                                   c + (i * row_step + v * vector_step), row_step,
-                                                                   add || l > 0);
+        (taken == 4 ? tiles::dots<4, 2, T, Stored>
+                    : tiles::dots<1, 4, T, Stored>)(terms, starting_at(rows, i, l).data, rows.row_stride,
+                                                    near.data + v * near.row_stride,
+                                                    c + (i * row_step + v * vector_step), row_step, add || l > 0);
       }
     }
   }
@@ -152,6 +152,14 @@ template <class T> HWY_INLINE void multiply(const Product<T>& p) {
 void multiply_floats(const Product<float>& p) { multiply(p); }
 void multiply_doubles(const Product<double>& p) { multiply(p); }
 
+void multiply_halves(const HalfDots& p) {
+  const auto run = [&]<class Half>(Half) HWY_ATTR {
+    multiply_by_dots(p.size, p.count, Matrix<Half>{static_cast<const Half*>(p.rows), p.row_stride, 1}, p.few, p.vectors,
+                     p.c, p.row_step, p.vector_step, false);
+  };
+  p.dtype == DType::float16 ? run(Float16()) : run(BFloat16());
+}
+
 }  // namespace
 }  // namespace ndtape::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -161,6 +169,9 @@ namespace ndtape::detail::cpu {
 
 HWY_EXPORT(multiply_floats);
 HWY_EXPORT(multiply_doubles);
+HWY_EXPORT(multiply_halves);
+
+void simd_gemm(const HalfDots& product) { HWY_DYNAMIC_DISPATCH(multiply_halves)(product); }
 
 void simd_gemm(const Product<float>& product) { HWY_DYNAMIC_DISPATCH(multiply_floats)(product); }
 

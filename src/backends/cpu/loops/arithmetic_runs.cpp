@@ -1,9 +1,11 @@
-// The table of runs of single element-wise ops.
+// The runs of the everyday element-wise ops on floats.
 
 #include <array>
 
 #include "backends/cpu/loops/simd_runs.hpp"
 #include "backends/cpu/simd.hpp"
+#include "backends/reference/arithmetic.hpp"
+#include "ndtape/ops/piecewise.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/loops/arithmetic_runs.cpp"
@@ -16,13 +18,13 @@ HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T> constexpr std::array<SimdRun, arithmetic_run_count / 2> runs_for() {
+template <class T> constexpr auto runs_for() {
   using F = Functions<T>;
   return std::array{
-      RunOf<T, F::add>::named("add"),
-      RunOf<T, F::subtract>::named("subtract"),
-      RunOf<T, F::multiply>::named("multiply"),
-      RunOf<T, F::divide>::named("divide"),
+      RunOf<T, F::add>::also_on_halves("add"),
+      RunOf<T, F::subtract>::also_on_halves("subtract"),
+      RunOf<T, F::multiply>::also_on_halves("multiply"),
+      RunOf<T, F::divide>::also_on_halves("divide"),
       RunOf<T, F::negative>::named("negative"),
       RunOf<T, F::abs>::named("abs"),
       RunOf<T, F::sign>::named("sign"),
@@ -31,8 +33,9 @@ template <class T> constexpr std::array<SimdRun, arithmetic_run_count / 2> runs_
       RunOf<T, F::reciprocal>::named("reciprocal"),
       RunOf<T, F::larger>::named("maximum"),
       RunOf<T, F::smaller>::named("minimum"),
-      RunOf<T, F::clip>::named("clip"),
-      RunOf<T, F::relu>::named("relu"),
+      with_attributes<ops::Clip::Params, reference::clip_bounds<T, ops::Clip::Params>>(
+          RunOf<T, F::clip>::named("clip")),
+      RunOf<T, F::relu>::also_on_halves("relu"),
       RunOf<T, F::where>::named("where"),
       RunOf<T, F::template of<exp>>::template named<Effort::heavy>("exp"),
       RunOf<T, F::template of<expm1>>::template named<Effort::heavy>("expm1"),
@@ -70,19 +73,15 @@ template <class T> constexpr std::array<SimdRun, arithmetic_run_count / 2> runs_
       RunOf<T, F::greater>::named("greater"),
       RunOf<T, F::greater_equal>::named("greater_equal"),
       RunOf<T, F::isnan>::named("isnan"),
+      RunOf<T, F::isinf>::named("isinf"),
+      RunOf<T, F::is_finite>::named("isfinite"),
+      RunOf<T, F::copysign>::named("copysign"),
   };
 }
 
-constexpr auto all_runs = [] {
-  std::array<SimdRun, arithmetic_run_count> runs;
-  std::size_t count = 0;
-  for (const auto& of_one_type : {runs_for<float>(), runs_for<double>()}) {
-    for (const SimdRun& run : of_one_type) runs[count++] = run;
-  }
-  return runs;
-}();
+constexpr auto all_runs = joined_runs(runs_for<float>(), runs_for<double>());
 
-const SimdRun* first_run() { return all_runs.data(); }
+std::span<const SimdRun> runs() { return all_runs; }
 
 }  // namespace
 }  // namespace ndtape::detail::cpu::HWY_NAMESPACE
@@ -91,19 +90,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ndtape::detail::cpu {
 
-HWY_EXPORT(first_run);
+HWY_EXPORT(runs);
 
-std::span<const SimdRun, arithmetic_run_count> arithmetic_runs() {
-  return std::span<const SimdRun, arithmetic_run_count>(HWY_DYNAMIC_DISPATCH(first_run)(), arithmetic_run_count);
-}
-
-const SimdRun* find_run(std::string_view op, DType dtype, DType result) {
-  if (op == "copy" || op == "astype" || op == "stop_gradient" || op == "positive") return conversion_run(dtype, result);
-  for (const SimdRun& run : arithmetic_runs()) {
-    if (run.op == op && run.dtype == dtype && run.result == result) return &run;
-  }
-  return nullptr;
-}
+std::span<const SimdRun> arithmetic_runs() { return HWY_DYNAMIC_DISPATCH(runs)(); }
 
 }  // namespace ndtape::detail::cpu
 #endif

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <type_traits>
@@ -15,7 +16,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/loops/conversion_runs.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "backends/cpu/loops/run_of-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {
@@ -64,30 +66,86 @@ void convert_run(void* out, const void* in, const void*, const void*, unsigned r
   if (distinct < count) fill<sizeof(To)>(out, out, count);
 }
 
-using Conversions = std::array<std::array<SimdRun, dtype_count>, dtype_count>;
+HWY_INLINE hn::Vec<hn::ScalableTag<float>> itself(hn::Vec<hn::ScalableTag<float>> x) { return x; }
 
-template <class To, class From> constexpr void add_conversion(Conversions& runs) {
-  SimdRun& run = runs[static_cast<int>(dtype_of<From>)][static_cast<int>(dtype_of<To>)];
-  if constexpr (std::is_same_v<To, From>) {
-    run = {"copy", dtype_of<From>, dtype_of<To>, Effort::copy, copy<sizeof(To)>};
-  } else {
-    run = {"astype", dtype_of<From>, dtype_of<To>, Effort::light, convert_run<To, From>};
+template <class Half> constexpr RunFunction widen_run = RunOf<float, itself>::run_as<float, Half>;
+template <class Half> constexpr RunFunction narrow_run = RunOf<float, itself>::run_as<Half, float>;
+
+/// Rounding to the nearest float could land on a tie between two halves. Rounding to the odd neighbour never does.
+void round_to_odd(void* out, const void* in, const void*, const void*, unsigned, int64_t count) {
+  const auto* HWY_RESTRICT from = static_cast<const double*>(in);
+  auto* HWY_RESTRICT to = static_cast<std::uint32_t*>(out);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto nearest = static_cast<float>(from[i]);
+    const double size = std::abs(from[i]), rounded = std::abs(nearest);
+    to[i] = (std::bit_cast<std::uint32_t>(nearest) - (rounded > size ? 1 : 0)) | (rounded != size ? 1 : 0);
   }
 }
 
-template <class From, class... To> constexpr void add_conversions(Conversions& runs) {
-  (add_conversion<To, From>(runs), ...);
+/// Converts in two steps, a block at a time.
+HWY_NOINLINE void convert_twice(RunFunction first_step, RunFunction second_step, void* out, int64_t to_item,
+                                const void* in, int64_t from_item, int64_t distinct) {
+  constexpr int64_t block = 256;
+  HWY_ALIGN char between[block * sizeof(double)];
+  for (int64_t first = 0; first < distinct; first += block) {
+    const int64_t size = std::min(block, distinct - first);
+    first_step(between, static_cast<const char*>(in) + first * from_item, nullptr, nullptr, 0, size);
+    second_step(static_cast<char*>(out) + first * to_item, between, nullptr, nullptr, 0, size);
+  }
 }
 
-template <class... Any, class... Common> constexpr Conversions conversions_of(Types<Any...>, Types<Common...>) {
+template <class To, class From, RunFunction First, RunFunction Second>
+void two_steps(void* out, const void* in, const void*, const void*, unsigned repeated, int64_t count) {
+  const int64_t distinct = (repeated & 1) != 0 ? 1 : count;
+  convert_twice(First, Second, out, sizeof(To), in, sizeof(From), distinct);
+  if (distinct < count) fill<sizeof(To)>(out, out, count);
+}
+
+template <class T> constexpr bool is_whole = std::is_integral_v<T> && !std::is_same_v<T, bool>;
+
+/// Pairs that move the same bits share a loop, and the rare ones go through float32 or float64.
+template <class To, class From> constexpr RunFunction conversion() {
+  if constexpr (std::is_same_v<To, From> || (is_whole<To> && std::is_integral_v<From> && sizeof(To) == sizeof(From))) {
+    return copy<sizeof(To)>;
+  } else if constexpr (std::is_same_v<From, bool>) {
+    return conversion<To, std::uint8_t>();
+  } else if constexpr (HalfNumber<From>) {
+    return std::is_same_v<To, float> ? widen_run<From> : two_steps<To, From, widen_run<From>, conversion<To, float>()>;
+  } else if constexpr (HalfNumber<To>) {
+    if constexpr (std::is_same_v<From, float>) return narrow_run<To>;
+    constexpr RunFunction from_doubles = two_steps<To, double, round_to_odd, narrow_run<To>>;
+    if constexpr (std::is_same_v<From, double>) return from_doubles;
+    using Between = std::conditional_t<sizeof(From) <= 2, float, double>;
+    return two_steps < To, From, conversion<Between, From>(), sizeof(From) <= 2 ? narrow_run<To> : from_doubles > ;
+  } else if constexpr (is_whole<From> && std::is_integral_v<To>) {
+    using Source = std::conditional_t<(sizeof(To) > sizeof(From)), From, std::make_unsigned_t<From>>;
+    return convert_run<std::conditional_t<is_whole<To>, hwy::UnsignedFromSize<sizeof(To)>, bool>, Source>;
+  } else {
+    return convert_run<To, From>;
+  }
+}
+
+using Conversions = std::array<std::array<SimdRun, dtype_count>, dtype_count>;
+
+template <class From, class... To> constexpr void add_conversions(Conversions& runs) {
+  ((runs[static_cast<int>(dtype_of<From>)][static_cast<int>(dtype_of<To>)] = {"astype", dtype_of<From>, dtype_of<To>,
+                                                                              std::is_same_v<To, From> ? Effort::copy
+                                                                                                       : Effort::light,
+                                                                              false, conversion<To, From>()}),
+   ...);
+}
+
+template <class... Real> constexpr Conversions conversions_of(Types<Real...>) {
   Conversions runs{};
-  (add_conversion<Any, Any>(runs), ...);
-  (add_conversions<Common, Common...>(runs), ...);
+  (add_conversions<Real, Real...>(runs), ...);
+  add_conversions<float, std::complex<float>>(runs);
+  add_conversions<double, std::complex<double>>(runs);
+  add_conversions<std::complex<float>, std::complex<float>, std::complex<double>>(runs);
+  add_conversions<std::complex<double>, std::complex<float>, std::complex<double>>(runs);
   return runs;
 }
 
-constexpr Conversions conversions =
-    conversions_of(all_types, Types<bool, std::uint8_t, std::int32_t, int64_t, float, double>());
+constexpr Conversions conversions = conversions_of(ordered_types + half_types);
 
 const SimdRun* find_conversion(DType from, DType to) {
   const SimdRun& run = conversions[static_cast<int>(from)][static_cast<int>(to)];

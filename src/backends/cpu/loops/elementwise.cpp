@@ -2,14 +2,13 @@
 
 #include "backends/cpu/loops/elementwise.hpp"
 
+#include <bit>
 #include <cstdlib>
-#include <limits>
 #include <utility>
 
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/loops/tiles.hpp"
 #include "backends/cpu/scratch.hpp"
-#include "ndtape/ops/piecewise.hpp"
 #include "runtime/copy.hpp"
 #include "runtime/parallel.hpp"
 
@@ -22,11 +21,60 @@ using std::int64_t;
 constexpr int max_arrays = 1 + max_run_inputs;
 constexpr int64_t cache_line = 64;
 
+/// A run, with the conversions that operands of other dtypes need.
+class ConvertingRun {
+ public:
+  ConvertingRun(const SimdRun& run, const std::array<const RawArray*, max_arrays>& arrays, int count)
+      : run_(run), direct_(run.function) {
+    for (int i = 0; i < count; ++i) {
+      const DType held = arrays[i]->dtype, wanted = i == 0 ? run.result : i == 1 && run.selects ? held : run.dtype;
+      items_[i] = item_size(held);
+      if (held == wanted) continue;
+      conversions_[i] = (i == 0 ? conversion_run(wanted, held) : conversion_run(held, wanted))->function;
+      direct_ = nullptr;
+    }
+    const DType dtype = arrays[0]->dtype;
+    if (is_half(dtype) && dtype != run.result &&
+        std::ranges::all_of(arrays, [&](const RawArray* x) { return x->dtype == dtype; }))
+      direct_ = run.on_halves[dtype == DType::float16 ? 0 : 1];
+  }
+
+  Effort effort() const { return run_.effort; }
+
+  void operator()(const std::array<char*, max_arrays>& data, unsigned repeated, int64_t count) const {
+    if (direct_ != nullptr) return direct_(data[0], data[1], data[2], data[3], repeated, count);
+    // Short blocks keep reading, arithmetic and writing overlapped in the processor.
+    constexpr int64_t block = 256;
+    alignas(cache_line) char buffers[max_arrays][block * sizeof(double)];
+    for (int64_t first = 0; first < count; first += block) {
+      const int64_t size = std::min(block, count - first);
+      std::array<char*, max_arrays> at{};
+      for (int i = 0; i < max_arrays && items_[i] > 0; ++i) {
+        const bool single = i > 0 && (repeated >> (i - 1) & 1) != 0;
+        char* const held = single ? data[i] : data[i] + first * items_[i];
+        // Memory would idle during the arithmetic.
+        for (int64_t byte = 0; !single && first + 3 * block <= count && byte < block * items_[i]; byte += cache_line)
+          __builtin_prefetch(held + 2 * block * items_[i] + byte);
+        at[i] = conversions_[i] != nullptr ? buffers[i] : held;
+        if (i > 0 && at[i] != held && (!single || first == 0))
+          conversions_[i](at[i], held, nullptr, nullptr, 0, single ? 1 : size);
+      }
+      run_.function(at[0], at[1], at[2], at[3], repeated, size);
+      if (conversions_[0] != nullptr) conversions_[0](data[0] + first * items_[0], at[0], nullptr, nullptr, 0, size);
+    }
+  }
+
+ private:
+  const SimdRun& run_;
+  /// The function that takes the operands as they are, if there is one.
+  RunFunction direct_;
+  std::array<RunFunction, max_arrays> conversions_{};
+  std::array<int64_t, max_arrays> items_{};
+};
+
 /// Where one run reads and writes.
 struct RunArguments {
-  void pass_to(const SimdRun& run, int64_t count) const {
-    run.function(data[0], data[1], data[2], data[3], repeated, count);
-  }
+  void pass_to(const ConvertingRun& run, int64_t count) const { run(data, repeated, count); }
   /// The arguments `count` steps on.
   RunArguments after(int64_t count, const std::array<int64_t, max_arrays>& steps) const {
     RunArguments next = *this;
@@ -41,7 +89,7 @@ struct RunArguments {
 /// Any layout, as tiles. Columns go along the output's nearest axis, and rows along one other.
 class TiledOp {
  public:
-  TiledOp(const SimdRun& run, const std::array<const RawArray*, max_arrays>& arrays, int count)
+  TiledOp(const ConvertingRun& run, const std::array<const RawArray*, max_arrays>& arrays, int count)
       : run_(run),
         arrays_(arrays),
         count_(count),
@@ -51,7 +99,7 @@ class TiledOp {
     const int transposed = transposed_axis();
     if (transposed > 0) {
       // Long enough both ways for the prefetcher, and small enough for the second-level cache.
-      const int64_t side = item(1) > 8 ? 64 : 128;
+      const int64_t side = std::max({item(0), item(1), item(2), item(3)}) > 8 ? 64 : 128;
       rows_ = {loop_, transposed};
       rows_.limit_step(side);
       columns_.limit_step(std::max(side, tile_size / rows_.step));
@@ -67,7 +115,7 @@ class TiledOp {
     }
     // A large transposition is quicker through a buffer, which lets it both read and write in order.
     const bool crosses_memory = transposed > 0 && loop_.size() > tile_size && std::min(rows_.step, columns_.step) >= 16;
-    copies_directly_ = run.effort == Effort::copy && !crosses_memory;
+    copies_directly_ = run.effort() == Effort::copy && !crosses_memory;
   }
 
   void run() const {
@@ -76,8 +124,8 @@ class TiledOp {
       std::array<GatheredTile, max_arrays> gathered;
       tiles.for_each(begin, end, [&](const auto& at) { run_tile(at, gathered); });
     };
-    if (loop_.size() < 2 * grain_of(run_.effort)) return cover(0, tiles.size());
-    parallel_for(tiles.size(), grain_of(run_.effort) / (loop_.size() / tiles.size()), cover);
+    if (loop_.size() < 2 * grain_of(run_.effort())) return cover(0, tiles.size());
+    parallel_for(tiles.size(), grain_of(run_.effort()) / (loop_.size() / tiles.size()), cover);
   }
 
  private:
@@ -139,7 +187,7 @@ class TiledOp {
     }
   }
 
-  const SimdRun& run_;
+  const ConvertingRun& run_;
   const std::array<const RawArray*, max_arrays>& arrays_;
   int count_;
   StridedLoop<max_arrays> loop_;
@@ -169,34 +217,51 @@ template <std::size_t... I> [[gnu::noinline]] void run_any_call(const SimdRun& r
 template <std::size_t... I> [[gnu::always_inline]] inline void run_call(const SimdRun& run, const Call& call) {
   const RawArray& output = raw(call.outputs[0]);
   RunArguments arguments;
-  if (output.size < grain_of(Effort::heavy) && is_one_run(output, std::array{&raw(call.inputs[I])...}, arguments)) {
-    return arguments.pass_to(run, output.size);
+  const bool as_held =
+      output.dtype == run.result && ((raw(call.inputs[I]).dtype == run.dtype || (I == 0 && run.selects)) && ...);
+  if (output.size < grain_of(Effort::heavy) && as_held &&
+      is_one_run(output, std::array{&raw(call.inputs[I])...}, arguments)) {
+    const auto& [data, repeated] = arguments;
+    return run.function(data[0], data[1], data[2], data[3], repeated, output.size);
   }
   run_any_call<I...>(run, call);
 }
 
-[[gnu::noinline]] void run_arithmetic(const KernelCall& kernel_call, std::size_t index) {
-  const SimdRun& run = arithmetic_runs()[index];
+[[gnu::noinline]] void run_with_attributes(const SimdRun& run, const Call& call) {
+  AttributeValues values{};
+  const int count = run.read_attributes(call.params, values);
+  const RawArray first{{}, values.data(), 1, run.dtype}, second{{}, &values[1], 1, run.dtype};
+  const std::array inputs{&raw(call.inputs[0]), &first, &second};
+  run_elementwise(run, raw(call.outputs[0]), std::span(inputs).first(1 + count));
+}
+
+/// A kernel is a plain function, so each run needs one of its own. Kernel i runs what slot i names.
+struct Slot {
+  RunFamily family;
+  std::size_t index;
+};
+constexpr std::size_t slot_count = 512;
+std::array<Slot, slot_count> slots;
+
+[[gnu::noinline]] void run_slot(const KernelCall& kernel_call, const Slot& slot) {
+  const SimdRun& run = slot.family()[slot.index];
   const Call& call = call_of(kernel_call);
   if (call.inputs.size() == 2) return run_call<0, 1>(run, call);
+  if (run.read_attributes != nullptr) return run_with_attributes(run, call);
   return call.inputs.size() == 1 ? run_call<0>(run, call) : run_call<0, 1, 2>(run, call);
 }
 
-template <std::size_t Index> void arithmetic(const KernelCall& call) { run_arithmetic(call, Index); }
+template <std::size_t Index> void slot_kernel(const KernelCall& call) { run_slot(call, slots[Index]); }
 
-template <std::size_t... Index> void add_arithmetic(const OpTable& table, std::index_sequence<Index...>) {
-  static constexpr Kernel kernels[] = {arithmetic<Index>...};
-  const Kernel* kernel = kernels;
-  for (const SimdRun& run : arithmetic_runs()) table.add_kernel(run.op, Backend::cpu, run.dtype, *kernel++);
-}
-
-template <class T> void clip(const KernelCall& call) {
-  static const auto index = find_run("clip", dtype_of<T>, dtype_of<T>) - arithmetic_runs().data();
-  const auto& p = params<ops::Clip::Params>(call);
-  T low = p.min ? p.min->to<T>() : -std::numeric_limits<T>::infinity();
-  T high = p.max ? p.max->to<T>() : std::numeric_limits<T>::infinity();
-  const RawArray lowest{{}, &low, 1, dtype_of<T>}, highest{{}, &high, 1, dtype_of<T>};
-  run_elementwise(arithmetic_runs()[index], call.output(), std::array{&call.input(0), &lowest, &highest});
+template <std::size_t... Index> void add_runs(const OpTable& table, std::index_sequence<Index...>) {
+  static constexpr Kernel kernels[] = {slot_kernel<Index>...};
+  std::size_t next = 0;
+  for (const RunFamily family : run_families) {
+    for (std::size_t index = 0; const SimdRun& run : family()) {
+      slots.at(next) = {family, index++};
+      table.add_converting_kernel(run.op, run.dtype, kernels[next++]);
+    }
+  }
 }
 
 void copy_or_convert(const KernelCall& call) {
@@ -213,23 +278,55 @@ void run_elementwise(const SimdRun& run, const RawArray& output, std::span<const
   arrays.fill(&output);
   std::copy(inputs.begin(), inputs.end(), arrays.begin() + 1);
   const int count = 1 + static_cast<int>(inputs.size());
+  const ConvertingRun converting(run, arrays, count);
   RunArguments arguments;
-  if (!is_one_run(output, inputs, arguments)) return TiledOp(run, arrays, count).run();
+  if (!is_one_run(output, inputs, arguments)) return TiledOp(converting, arrays, count).run();
 
   std::array<int64_t, max_arrays> steps{};
   for (int i = 0; i < count; ++i) steps[i] = arrays[i]->size == output.size ? item_size(arrays[i]->dtype) : 0;
   // Threads get whole cache lines, whatever the size of an element.
   parallel_for((output.size - 1) / cache_line + 1, grain_of(run.effort) / cache_line, [&](int64_t begin, int64_t end) {
     const int64_t first = begin * cache_line;
-    arguments.after(first, steps).pass_to(run, std::min(end * cache_line, output.size) - first);
+    arguments.after(first, steps).pass_to(converting, std::min(end * cache_line, output.size) - first);
   });
 }
 
+void run_on_copies(RunFunction run, void* out, const void* const* inputs,
+                   const std::array<std::uint8_t, max_arrays>& items, unsigned repeated, int64_t count) {
+  constexpr int64_t block_bytes = 2048;
+  alignas(cache_line) char copies[max_run_inputs][block_bytes];
+  const int64_t block = std::min(count, block_bytes / std::ranges::max(items));
+  const char* at[max_run_inputs] = {};
+  int64_t steps[max_run_inputs] = {};
+  for (int i = 0; i < max_run_inputs && items[i + 1] > 0; ++i) {
+    if ((repeated >> i & 1) != 0) {
+      const DType word = std::array{DType::uint8, DType::uint16, DType::uint32, DType::uint64,
+                                    DType::complex128}[std::countr_zero(items[i + 1])];
+      conversion_run(word, word)->function(copies[i], inputs[i], nullptr, nullptr, 1, block);
+      at[i] = copies[i];
+    } else {
+      at[i] = static_cast<const char*>(inputs[i]);
+      steps[i] = items[i + 1];
+    }
+  }
+  for (int64_t first = 0; first < count; first += block) {
+    run(static_cast<char*>(out) + first * items[0], at[0] + first * steps[0], at[1] + first * steps[1],
+        at[2] + first * steps[2], 0, std::min(block, count - first));
+  }
+}
+
+const SimdRun* find_run(std::string_view op, DType dtype, DType result) {
+  if (op == "copy" || op == "astype" || op == "stop_gradient" || op == "positive") return conversion_run(dtype, result);
+  for (const RunFamily family : run_families) {
+    for (const SimdRun& run : family()) {
+      if (run.dtype == dtype && run.result == result && run.op == op) return &run;
+    }
+  }
+  return nullptr;
+}
+
 void add_elementwise(const OpTable& table) {
-  add_arithmetic(table, std::make_index_sequence<arithmetic_run_count>());
-  // These replace the plain ones, because the bounds are attributes.
-  table.add_kernel("clip", Backend::cpu, DType::float32, clip<float>);
-  table.add_kernel("clip", Backend::cpu, DType::float64, clip<double>);
+  add_runs(table, std::make_index_sequence<slot_count>());
   for (int index = 0; index < dtype_count; ++index) {
     const auto dtype = static_cast<DType>(index);
     for (const auto op : {"copy", "astype", "stop_gradient"})

@@ -127,6 +127,8 @@ template <class T> struct Functions {
   static HWY_INLINE M greater(V a, V b) { return a > b; }
   static HWY_INLINE M greater_equal(V a, V b) { return a >= b; }
   static HWY_INLINE M isnan(V x) { return hn::IsNaN(x); }
+  static HWY_INLINE M isinf(V x) { return hn::Abs(x) == number(std::numeric_limits<T>::infinity()); }
+  static HWY_INLINE V copysign(V a, V b) { return hn::CopySign(a, b); }
 };
 
 }  // namespace ndtape::detail::cpu::HWY_NAMESPACE

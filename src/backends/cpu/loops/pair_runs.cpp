@@ -48,7 +48,8 @@ RunFunction pair_run(const SimdRun& first, const SimdRun& second, bool swapped) 
     return static_cast<std::size_t>(std::ranges::find(names, run.op) - names.begin());
   };
   const std::size_t i = index_of(first), j = index_of(second);
-  if (i == names.size() || j == names.size() || first.dtype != second.dtype) return nullptr;
+  if (i == names.size() || j == names.size() || first.dtype != second.dtype || !is_floating(first.dtype))
+    return nullptr;
   const std::size_t pair = i * second_count + j + (swapped && second.op == "subtract" ? 1 : 0);
   constexpr auto all = std::make_index_sequence<names.size() * second_count>();
   return first.dtype == DType::float32 ? Pairs<float>::at(pair, all) : Pairs<double>::at(pair, all);

@@ -27,9 +27,11 @@ template <class T> struct Scratch {
 
   T input[largest_tile];
   T output[largest_tile];
-  /// Results that wait for another over as many tiles: one for each bit of the number of tiles done so far. No run
-  /// lasts for 2^47 tiles.
-  T partial[48 * max_panel_groups];
+  /// A tile of another dtype, on its way to `input`.
+  std::uint64_t gathered[largest_tile];
+  /// Results that wait for another over as many tiles: one for each bit of the number of tiles done so far. Past
+  /// 2^30 tiles some merge early.
+  T partial[32 * max_panel_groups];
 };
 static_assert(sizeof(Scratch<double>) <= scratch_bytes);
 
@@ -59,11 +61,14 @@ StridedLoop<2> by_memory_with_positions(const StridedLoop<2>& in_order) {
 
 /// A tile takes its groups from one kept axis and their elements from one reduced axis.
 struct ReductionPlan {
-  ReductionPlan(const StridedLoop<2>& kept, const StridedLoop<2>& reduced, int64_t item, int64_t block, Reading reading)
+  ReductionPlan(const StridedLoop<2>& kept, const StridedLoop<2>& reduced, DType held, DType wanted, int64_t block,
+                Reading reading)
       : count(reduced.size()),
+        held_item(item_size(held)),
+        conversion(held == wanted ? nullptr : conversion_run(held, wanted)->function),
         elements(reduced, tile_axis(reduced, long_group / 2)),
         groups(kept, tile_axis(kept, elements.size < long_group ? long_group / 2 : 1)),
-        across(choose_steps(item, block, reading)),
+        across(choose_steps(held_item, block, reading)),
         tiles(tiles_of(reduced, elements)) {}
 
   /// Returns whether lanes hold different groups.
@@ -80,7 +85,10 @@ struct ReductionPlan {
       return true;
     }
     // A tile that is read once, where it lies, need not fit any cache or buffer.
-    const int64_t size = reading == Reading::once && elements.strides[0] == item ? 8 * tile_size : tile_size;
+    const int64_t size = (reading == Reading::once || reading == Reading::as_booleans) && elements.strides[0] == item &&
+                                 conversion == nullptr
+                             ? 8 * tile_size
+                             : tile_size;
     elements.limit_step(std::min(block, groups_are_nearer ? tile_size / groups.size : size));
     if (groups.size > 1) groups.limit_step(std::min(max_panel_groups, size / elements.step));
     return false;
@@ -92,7 +100,9 @@ struct ReductionPlan {
                   : Tile{data, groups.strides[array], elements.strides[array]};
   }
 
-  int64_t count;
+  int64_t count, held_item;
+  /// Null for an input of the dtype that the passes take.
+  RunFunction conversion;
   Cut<2> elements, groups;
   bool across;
   /// The tiles of one panel.
@@ -125,13 +135,33 @@ template <class T> GroupTile<T> Panel<T>::read(const StridedLoop<3>::Bytes& at, 
   if (replacement_.data != nullptr) return replacement_;
   const int64_t count = plan_.elements.count_from(at[2]);
   const auto [rows, columns] = plan_.across ? std::pair(count, groups_) : std::pair(groups_, count);
+  const int64_t held = plan_.held_item;
+  T* const input = scratch<T>().input;
   Tile tile = plan_.tile_at(input_ + at[0], 0);
-  if (tile.column_stride != item && columns > 1) {
-    const Tile buffer{reinterpret_cast<char*>(scratch<T>().input), columns * item, item};
-    gathered.gather(buffer, tile, rows, columns, item);
+  if (tile.column_stride != held && columns > 1) {
+    void* const room = plan_.conversion != nullptr ? static_cast<void*>(scratch<T>().gathered) : input;
+    const Tile buffer{static_cast<char*>(room), columns * held, held};
+    gathered.gather(buffer, tile, rows, columns, held);
     tile = buffer;
   }
-  return {reinterpret_cast<const T*>(tile.data), tile.row_stride / item, groups_, count};
+  if (plan_.conversion == nullptr)
+    return {reinterpret_cast<const T*>(tile.data), tile.row_stride / item, groups_, count};
+  const int64_t runs = tile.row_stride == columns * held ? 1 : rows;
+  for (int64_t row = 0; row < runs; ++row)
+    plan_.conversion(input + row * columns, tile.data + row * tile.row_stride, nullptr, nullptr, 0,
+                     rows / runs * columns);
+  return {input, columns, groups_, count};
+}
+
+template <class T> void Panel<T>::first_elements(PerGroup<T>& elements) const {
+  for (int64_t group = 0; group < groups_; ++group) {
+    char* const first = input_ + group * group_strides_[0];
+    if (plan_.conversion == nullptr) {
+      elements[group] = element_at<T>(first, 0);
+    } else {
+      plan_.conversion(&elements[group], first, nullptr, nullptr, 0, 1);
+    }
+  }
 }
 
 template <class T> void Panel<T>::fold(const Pass<T>& pass, const GroupValues<T>& values, PerGroup<T>& results) {
@@ -147,7 +177,8 @@ template <class T> void Panel<T>::fold(const Pass<T>& pass, const GroupValues<T>
     plan_.tiles.for_each(begin, end, [&](const auto& at) {
       fold_tile(read(at, gathered), values, stack + depth++ * stride);
       // Results merge as the digits of a binary counter carry.
-      for (int64_t carry = ++done; carry % 2 == 0; carry /= 2) {
+      constexpr int64_t most_levels = 30;
+      for (int64_t carry = ++done; depth > 1 && (carry % 2 == 0 || depth > most_levels); carry /= 2) {
         T* const pair = stack + (--depth - 1) * stride;
         pass.merge({pair, stride, groups_, 2}, {}, pair);
       }
@@ -212,10 +243,13 @@ template <class T>
 void for_each_panel(const RawArray& input, const RawArray& output, const Axes& axes, Reading reading,
                     FunctionRef<void(Panel<T>&)> reduce) {
   // Counting positions keeps axes from merging, so only a reduction that gives positions does it.
-  const bool positions = output.dtype == DType::int64;
+  const bool positions = reading == Reading::for_positions;
   const ReductionLoops loops(input, output, axes, positions ? Visit::in_order : Visit::by_memory);
   const auto plan_for = [&](const StridedLoop<2>& reduced) {
-    return ReductionPlan(loops.kept, reduced, sizeof(T), passes<T>().block, reading);
+    int64_t block = std::numeric_limits<int64_t>::max();
+    if constexpr (std::is_floating_point_v<T>) block = passes<T>().block;
+    return ReductionPlan(loops.kept, reduced, input.dtype,
+                         reading == Reading::as_booleans ? DType::boolean : dtype_of<T>, block, reading);
   };
   ReductionPlan plan = positions ? plan_for(by_memory_with_positions(loops.reduced)) : plan_for(loops.reduced);
   const StridedLoop<3> panels = tiles_of(loops.kept, plan.groups);
@@ -240,6 +274,17 @@ void for_each_panel(const RawArray& input, const RawArray& output, const Axes& a
 
 template class Panel<float>;
 template class Panel<double>;
+template void Panel<std::uint8_t>::fold(const Pass<std::uint8_t>&, const GroupValues<std::uint8_t>&,
+                                        PerGroup<std::uint8_t>&);
+template void Panel<std::int32_t>::fold(const Pass<std::int32_t>&, const GroupValues<std::int32_t>&,
+                                        PerGroup<std::int32_t>&);
+template void Panel<int64_t>::fold(const Pass<int64_t>&, const GroupValues<int64_t>&, PerGroup<int64_t>&);
+template void for_each_panel(const RawArray&, const RawArray&, const Axes&, Reading,
+                             FunctionRef<void(Panel<std::uint8_t>&)>);
+template void for_each_panel(const RawArray&, const RawArray&, const Axes&, Reading,
+                             FunctionRef<void(Panel<std::int32_t>&)>);
+template void for_each_panel(const RawArray&, const RawArray&, const Axes&, Reading,
+                             FunctionRef<void(Panel<int64_t>&)>);
 template void for_each_panel(const RawArray&, const RawArray&, const Axes&, Reading, FunctionRef<void(Panel<float>&)>);
 template void for_each_panel(const RawArray&, const RawArray&, const Axes&, Reading, FunctionRef<void(Panel<double>&)>);
 

@@ -21,9 +21,10 @@ template <class T> struct alignas(64) PerGroup : std::array<T, max_panel_groups>
 struct ReductionPlan;
 
 /// What a reduction does with each element.
-enum class Reading : std::uint8_t { once, repeatedly, through_exp };
+enum class Reading : std::uint8_t { once, as_booleans, repeatedly, for_positions, through_exp };
 
-/// Some groups of elements of type T, float or double, that are reduced side by side.
+/// Some groups of elements that are reduced side by side, in the type T. An input of another real dtype is converted
+/// tile by tile. Integer types can only `fold`.
 template <class T> class Panel {
  public:
   Panel(const ReductionPlan& plan, char* input, char* output, std::int64_t groups);
@@ -31,7 +32,7 @@ template <class T> class Panel {
   std::int64_t groups() const noexcept { return groups_; }
   /// The elements in each group.
   std::int64_t count() const noexcept { return count_; }
-  T first_element(std::int64_t group) const noexcept { return element_at<T>(input_, group * group_strides_[0]); }
+  void first_elements(PerGroup<T>& elements) const;
 
   /// Gives each group's result of a pass. Tiles are combined pairwise.
   void fold(const Pass<T>& pass, const GroupValues<T>& values, PerGroup<T>& results);

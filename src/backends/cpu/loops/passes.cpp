@@ -58,6 +58,7 @@ template <class T> struct PassesFor {
   // Terms, from an element and its index in the group.
   using Term = V (*)(V x, V index, const Values&);
   static HWY_INLINE V itself(V x, V, const Values&) { return x; }
+  static HWY_INLINE V size_from_one(V x, V, const Values&) { return math::at_least(hn::Abs(x), hn::Set(d, T{1})); }
   static HWY_INLINE V deviation(V x, V, const Values& of) { return hn::MulSub(x, of.scale, of.origin * of.scale); }
   static HWY_INLINE V square(V x, V index, const Values& of) {
     const V centred = deviation(x, index, of) - of.offset;
@@ -79,6 +80,18 @@ template <class T> struct PassesFor {
     static constexpr T identity = 0;
     static HWY_INLINE V of(V a, V b) { return a + b; }
     static HWY_INLINE T of_lanes(V v) { return hn::GetLane(hn::SumOfLanes(d, v)); }
+  };
+  struct Product {
+    static constexpr T identity = 1;
+    static HWY_INLINE V of(V a, V b) { return a * b; }
+    static HWY_INLINE T of_lanes(V v) {
+      T factors[lanes];
+      hn::StoreU(v, d, factors);
+      for (int64_t half = lanes / 2; half > 0; half /= 2) {
+        for (int64_t i = 0; i < half; ++i) factors[i] *= factors[i + half];
+      }
+      return factors[0];
+    }
   };
   template <bool Largest> struct Extreme {
     static constexpr T identity = Largest ? -infinity : infinity;
@@ -234,6 +247,8 @@ template <class T> struct PassesFor {
             .sum = pass<itself, Sum>(),
             .max = pass<itself, Extreme<true>>(),
             .min = pass<itself, Extreme<false>>(),
+            .product = pass<itself, Product>(),
+            .growth = pass<size_from_one, Product>(),
             .deviations = pass<deviation, Sum>(),
             .squares = pass<square, Sum>(),
             .exponentials = pass<exponential, Sum>(),

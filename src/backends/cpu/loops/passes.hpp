@@ -40,6 +40,8 @@ template <class T> struct Passes {
   /// The most elements of a group that one call should add up, going along, for the sum to be accurate.
   std::int64_t block;
   Pass<T> sum, max, min;
+  /// The product of x, and that of max(|x|, 1), which no product of some of the elements exceeds.
+  Pass<T> product, growth;
   /// The sums of (x - origin) scale, of ((x - origin) scale - offset)², and of exp(x - origin).
   Pass<T> deviations, squares, exponentials;
   /// The first index at which x is the origin or NaN, or else infinity.
@@ -49,6 +51,8 @@ template <class T> struct Passes {
   /// Replaces each of some adjacent numbers by its logarithm.
   void (*take_logarithms)(T* values, std::int64_t count);
 };
+
+enum class IntegerReduction : std::uint8_t { sum, prod, max, min, any, all };
 
 /// The passes of the current SIMD target, for float or double.
 template <class T> const Passes<T>& passes();

@@ -1,11 +1,13 @@
 // Each reduction, as passes over a panel.
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <limits>
 
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/loops/panel.hpp"
+#include "backends/dense.hpp"
 #include "ndtape/ops/softmax.hpp"
 #include "ndtape/ops/statistics.hpp"
 #include "runtime/visit_dtype.hpp"
@@ -34,7 +36,10 @@ template <class T> bool all_in_range(const PerGroup<T>& totals, int64_t groups, 
 template <class T>
 void reduce(const KernelCall& call, const Axes& axes, Reading reading, FunctionRef<void(Panel<T>&)> f) {
   const RawArray& input = call.input(0);
-  if (input.size == 0) return call_of(call).op.kernel(Backend::reference, input.dtype)(call);
+  if (input.size == 0) {
+    const bool computes_in_own_dtype = call_of(call).op.kernel(Backend::reference, input.dtype) != nullptr;
+    return run_on_reference(call, computes_in_own_dtype ? input.dtype : dtype_of<T>);
+  }
   for_each_panel<T>(input, call.output(), axes, reading, f);
 }
 
@@ -45,7 +50,8 @@ template <class T> [[gnu::always_inline]] inline T fold_if_small(const Call& cal
   const RawArray& input = raw(call.inputs[0]);
   const Passes<T>& all = passes<T>();
   T result = std::numeric_limits<T>::quiet_NaN();
-  if (input.contiguous && raw(call.outputs[0]).size == 1 && input.size > 0 && input.size <= all.block) {
+  if (input.dtype == dtype_of<T> && input.contiguous && raw(call.outputs[0]).size == 1 && input.size > 0 &&
+      input.size <= all.block) {
     (all.*pass).along({input.data<T>(), 0, 1, input.size}, {}, &result);
   }
   return result;
@@ -88,13 +94,36 @@ template <class T, Pass<T> Passes<T>::*Extreme> void extreme(const KernelCall& c
 }
 
 template <class T, Pass<T> Passes<T>::*Extreme> void position_of_extreme(const KernelCall& call) {
-  reduce<T>(call, reduced_axes(call), Reading::repeatedly, [](Panel<T>& panel) {
+  reduce<T>(call, reduced_axes(call), Reading::for_positions, [](Panel<T>& panel) {
     PerGroup<T> best;
     PerGroup<int64_t> positions;
     panel.fold(passes<T>().*Extreme, {}, best);
     panel.find(best, positions);
     panel.write([&](int64_t g) { return positions[g]; });
   });
+}
+
+/// Multiplies in the type Wide. Returns false if some product may have left the range on the way to one that has not.
+template <class T, class Wide> bool try_products(const KernelCall& call) {
+  std::atomic<bool> sound = true;
+  reduce<Wide>(call, reduced_axes(call), Reading::repeatedly, [&](Panel<Wide>& panel) {
+    PerGroup<Wide> products, growths;
+    panel.fold(passes<Wide>().product, {}, products);
+    panel.fold(passes<Wide>().growth, {}, growths);
+    for (int64_t g = 0; g < panel.groups(); ++g) {
+      // What underflow has lost, the other factors can at most multiply by their growth.
+      const Wide size = std::max<Wide>(std::abs(products[g]), std::numeric_limits<T>::min());
+      if (!(growths[g] * std::numeric_limits<Wide>::min() <= size && is_finite(growths[g]))) sound = false;
+    }
+    panel.write([&](int64_t g) { return static_cast<T>(products[g]); });
+  });
+  return sound;
+}
+
+template <class T> void product(const KernelCall& call) {
+  const bool done =
+      call.input(0).size > 0 && (try_products<T, T>(call) || (sizeof(T) == 4 && try_products<T, double>(call)));
+  if (!done) run_on_reference(call, dtype_of<T>);
 }
 
 /// Writes each group's sum of squares over `divisor`, or the root of that. The squares are of the distances from the
@@ -105,7 +134,7 @@ template <class T> void write_squares(Panel<T>& panel, bool centred, double divi
   GroupValues<T> values;
   if (centred) {
     // Measured from its first element, a constant group has exactly no spread, and a large mean costs no digits.
-    for (int64_t g = 0; g < groups; ++g) origins[g] = panel.first_element(g);
+    panel.first_elements(origins);
     values = {.origin = origins.data()};
   }
   const auto sum_squares = [&] {
@@ -199,7 +228,7 @@ template <class T> void logsumexp(const KernelCall& call) {
 
 void add_mean_square(const OpTable& table) {
   for_each_type(float_types,
-                [&]<class T>(T) { table.add_kernel("mean_square", Backend::cpu, dtype_of<T>, mean_square<T>); });
+                [&]<class T>(T) { table.add_converting_kernel("mean_square", dtype_of<T>, mean_square<T>); });
 }
 
 void add_reductions(const OpTable& table) {
@@ -207,6 +236,7 @@ void add_reductions(const OpTable& table) {
     const std::pair<std::string_view, Kernel> kernels[] = {
         {"sum", sum<T, false>},
         {"mean", sum<T, true>},
+        {"prod", product<T>},
         {"max", extreme<T, &Passes<T>::max>},
         {"min", extreme<T, &Passes<T>::min>},
         {"argmax", position_of_extreme<T, &Passes<T>::max>},
@@ -218,7 +248,16 @@ void add_reductions(const OpTable& table) {
         {"log_softmax", log_softmax<T>},
         {"logsumexp", logsumexp<T>},
     };
-    for (const auto& [op, kernel] : kernels) table.add_kernel(op, Backend::cpu, dtype_of<T>, kernel);
+    for (const auto& [op, kernel] : kernels) table.add_converting_kernel(op, dtype_of<T>, kernel);
+  });
+  for_each_type(boolean_types + integer_types, [&]<class T>(T) {
+    table.add_kernel("mean", Backend::cpu, dtype_of<T>, sum<double, true>);
+    // A double holds these exactly.
+    if constexpr (sizeof(T) < 8) {
+      using Exact = std::conditional_t<sizeof(T) < 4, float, double>;
+      table.add_kernel("argmax", Backend::cpu, dtype_of<T>, position_of_extreme<Exact, &Passes<Exact>::max>);
+      table.add_kernel("argmin", Backend::cpu, dtype_of<T>, position_of_extreme<Exact, &Passes<Exact>::min>);
+    }
   });
 }
 

@@ -12,7 +12,7 @@
 
 #include <hwy/highway.h>
 
-#include "backends/cpu/lanes-inl.hpp"
+#include "backends/cpu/halves-inl.hpp"
 #include "backends/cpu/loops/simd_runs.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -27,6 +27,9 @@ template <class D, class E> struct Elements {
   static HWY_INLINE hn::Vec<D> unpack(hn::Vec<D> v) { return v; }
   static HWY_INLINE hn::Vec<D> pack(hn::Vec<D> v) { return v; }
 };
+
+template <class D> struct Elements<D, Float16> : Halves<Float16> {};
+template <class D> struct Elements<D, BFloat16> : Halves<BFloat16> {};
 
 template <class D> struct Elements<D, bool> {
   using Stored = std::uint8_t;
@@ -111,10 +114,33 @@ template <class T, class Result, class... Args, Result (*Function)(Args...)> str
     return run<Step, I...>;
   }
 
+  /// For floats that are read as `In` and written as `Out`, either of which may be a half type.
+  template <class Out, class In>
+  static void run_as(void* out, const void* a, const void* b, const void* c, unsigned repeated, int64_t count) {
+    [&]<std::size_t... I>(std::index_sequence<I...>) HWY_ATTR {
+      const void* const inputs[] = {a, b, c};
+      HWY_ALIGN T copies[sizeof...(I)][2 * lane_count<D>];
+      write_run<Function, D, Out, 2>(out, count, Reader<D, In, 2>(inputs[I], (repeated >> I & 1) != 0, copies[I])...);
+    }(std::index_sequence_for<Args...>());
+  }
+
+  /// `named`, with forms for half types too. It is for ops so cheap that converting apart would take most of their
+  /// time.
+  static constexpr SimdRun also_on_halves(std::string_view op) {
+    SimdRun run = named(op);
+    if constexpr (std::is_same_v<T, float>) run.on_halves = {run_as<Float16, Float16>, run_as<BFloat16, BFloat16>};
+    return run;
+  }
+
   /// A light op on cached data would spend as long on its loop as on its work, so it takes four vectors a step.
   template <Effort Cost = Effort::light> static constexpr SimdRun named(std::string_view op) {
     constexpr int step = Cost == Effort::light && lane_count<D> > 1 ? 4 : 1;
-    return {op, dtype_of<T>, dtype_of<Element<Result>>, Cost, function<step>(std::index_sequence_for<Args...>())};
+    return {op,
+            dtype_of<T>,
+            dtype_of<Element<Result>>,
+            Cost,
+            (std::is_same_v<Element<Args>, bool> || ...),
+            function<step>(std::index_sequence_for<Args...>())};
   }
 };
 

@@ -3,7 +3,10 @@
 // The innermost loops of element-wise ops. They all have one signature, so that one driver serves them and so that
 // they can be chained block by block.
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 
@@ -25,28 +28,59 @@ enum class Effort : std::uint8_t { copy, light, heavy };
 /// The fewest elements that are worth a thread.
 constexpr std::int64_t grain_of(Effort effort) { return effort == Effort::heavy ? 1 << 14 : 1 << 16; }
 
+/// Room for the attributes that a run takes as its last inputs, each in the type that it computes in.
+using AttributeValues = std::array<std::uint64_t, max_run_inputs - 1>;
+
 struct SimdRun {
   std::string_view op;
   /// What the op computes in, and what it gives.
   DType dtype = DType::float32, result = DType::float32;
   Effort effort = Effort::light;
+  /// Whether input 0 is a boolean condition.
+  bool selects = false;
   RunFunction function = nullptr;
+  /// Reads the op's attributes, and returns how many there are. Null for an op without any.
+  int (*read_attributes)(const void* params, AttributeValues& values) = nullptr;
+  /// For operands that are all float16, and all bfloat16. Null for most ops.
+  std::array<RunFunction, 2> on_halves = {};
 };
 
-inline constexpr int arithmetic_run_count = 102;
+/// The runs of one family of ops for the current SIMD target, in an order that all targets share.
+using RunFamily = std::span<const SimdRun> (*)();
 
-/// The runs of float32 and float64 ops for the current SIMD target, in an order that all targets share.
-/// That of `clip` takes its bounds as inputs.
-std::span<const SimdRun, arithmetic_run_count> arithmetic_runs();
+std::span<const SimdRun> arithmetic_runs();
+std::span<const SimdRun> function_runs();
+std::span<const SimdRun> integer_runs();
+std::span<const SimdRun> complex_runs();
 
-/// The run that copies elements of one dtype to those of another or of the same, or null.
+inline constexpr RunFamily run_families[] = {arithmetic_runs, function_runs, integer_runs, complex_runs};
+
+/// The lists one after another.
+template <std::size_t... Size> constexpr auto joined_runs(const std::array<SimdRun, Size>&... lists) {
+  std::array<SimdRun, (Size + ...)> all;
+  auto next = all.begin();
+  ((next = std::copy(lists.begin(), lists.end(), next)), ...);
+  return all;
+}
+
+/// `run`, with the array of numbers that `Read` makes of the op's attributes as its last inputs.
+template <class Params, auto Read> constexpr SimdRun with_attributes(SimdRun run) {
+  run.read_attributes = [](const void* params, AttributeValues& values) {
+    const auto numbers = Read(*static_cast<const Params*>(params));
+    for (std::size_t i = 0; i < numbers.size(); ++i) std::memcpy(&values[i], &numbers[i], sizeof(numbers[i]));
+    return static_cast<int>(numbers.size());
+  };
+  return run;
+}
+
+/// The run that copies elements of one dtype to those of another or of the same. Every pair of real dtypes has one.
 const SimdRun* conversion_run(DType from, DType to);
 
 /// The run of any op that has one, or null. The search is by name, so keep the answer.
 const SimdRun* find_run(std::string_view op, DType dtype, DType result);
 
-/// The function for second(first(a, b), c), or if `swapped` for second(c, first(a, b)). Only a few cheap ops pair, and
-/// others give null.
+/// The function for second(first(a, b), c), or if `swapped` for second(c, first(a, b)). Only a few cheap ops on floats
+/// pair, and others give null.
 RunFunction find_pair_run(const SimdRun& first, const SimdRun& second, bool swapped);
 
 }  // namespace ndtape::detail::cpu
