@@ -71,6 +71,9 @@ TEST(CpuIndexing, WritesNothingIfAnyIndexIsOutOfRange) {
     EXPECT_THAT(error_of([&] { take(x, indices, 0); }), testing::HasSubstr(cause));
     EXPECT_THAT(error_of([&] { find_op("put").run_into({x}, {x, ones({}), indices}); }), testing::HasSubstr(cause));
     EXPECT_THAT(x, Are({0, 0, 0, 0, 0}));
+    const NDArray taken = ones({3000});
+    EXPECT_THAT(error_of([&] { find_op("take").run_into({taken}, {x, indices}); }), testing::HasSubstr(cause));
+    EXPECT_THAT(min(taken), Are({1}));
   }
 }
 

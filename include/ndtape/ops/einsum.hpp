@@ -76,7 +76,8 @@ struct Subscripts {
 
   std::string implied_output() const {
     std::string term = "...";
-    for (char letter = 'A'; letter <= 'z'; ++letter) term.append(nth(uses, letter) == 1 ? 1 : 0, letter);
+    for (char letter = 'A'; letter <= 'z'; ++letter)
+      term.append(nth(uses, static_cast<unsigned char>(letter)) == 1 ? 1 : 0, letter);
     return term;
   }
 

@@ -192,7 +192,9 @@ template <bool Writes> bool copy_chosen(const IndexLoop& loop, const RawArray& a
 
 void take(const KernelCall& call) {
   const IndexLoop loop(call, 1, params<ops::IndexParams>(call), call.input(0), call.output());
-  if (!loop.usable || !copy_chosen<false>(loop, call.input(0), call.output())) run_on_reference(call);
+  // An existing array must not be left half written.
+  const bool may_start = loop.usable && (!call_of(call).in_place || loop.indices_are_in_range());
+  if (!may_start || !copy_chosen<false>(loop, call.input(0), call.output())) run_on_reference(call);
 }
 
 /// Sets each chosen element of `array` to `combine(it, its value)`.

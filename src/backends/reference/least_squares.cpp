@@ -33,7 +33,7 @@ template <class W> struct LeastSquares {
   static double length_of(const Matrix<W>& a, int column) {
     double largest = 0, squares = 0;
     const auto* parts = reinterpret_cast<const double*>(&a(0, column));
-    cpu::gemm_serial<double>(1, 1, a.rows * int64_t{sizeof(W) / sizeof(*parts)}, {parts, 0, 1}, {parts, 1, 0}, &squares,
+    cpu::gemm_serial<double>(1, 1, a.rows * int64_t{ComplexNumber<W> ? 2 : 1}, {parts, 0, 1}, {parts, 1, 0}, &squares,
                              1, false);
     if (squares > 0x1p-900 && squares < 0x1p900) return std::sqrt(squares);
     squares = 0;
