@@ -52,14 +52,14 @@ foreach(target IN ITEMS ndtape_core ndtape)
 endforeach()
 target_precompile_headers(ndtape PRIVATE include/ndtape/io/import.hpp include/ndtape/ops/ops.hpp
                           include/ndtape/ops/convolution.hpp)
-# These only put calls of ops together. Optimising them fully would double their compile time for no gain.
-file(GLOB_RECURSE glue_sources src/exchange/*.cpp src/backends/table_*.cpp src/instances/graph.cpp
-     src/instances/layers.cpp src/instances/recorder.cpp)
+# These and the importers only put calls of ops together. Optimising them fully would double their compile time for no
+# gain. Compilers refuse a header that was precompiled at another level.
+set(lightly_optimised $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+file(GLOB glue_sources src/backends/table_*.cpp src/instances/graph.cpp src/instances/layers.cpp
+     src/instances/recorder.cpp)
 list(FILTER glue_sources EXCLUDE REGEX "/table_(elementwise|arrays)\\.cpp$")
-# Clang refuses a header that was precompiled at another level.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(${glue_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
-endif()
+set_source_files_properties(${glue_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${lightly_optimised})
+target_compile_options(ndtape PRIVATE ${lightly_optimised})
 # Highway has to be the first to include the intrinsics.
 file(GLOB_RECURSE simd_sources src/backends/cpu/*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

@@ -37,7 +37,7 @@ class ChildLink {
     const ProcessLock lock;
     if (!take_claim(other)) {
       if (fills_slot()) {
-        slot_->handles.resize(1);
+        slot_->handles = {this};
         if (other.fills_slot()) other.slot_->kept = true;
       } else {
         const bool is_current = other.slot_ != nullptr && std::ranges::count(other.slot_->handles, &other) > 0;
