@@ -35,7 +35,7 @@ class IndexLoop {
 
  public:
   IndexLoop(const KernelCall& call, int first, const ops::IndexParams& p, const RawArray& array, const RawArray& values)
-      : count_(call.num_inputs() - first) {
+      : count_(call.num_inputs() - first), elements_(array.bytes()), item_(item_size(array.dtype)) {
     if (count_ > most_arrays) return;
     const int axis = normalize_axis(p.axis, array.shape.rank());
     Shape common;
@@ -110,6 +110,15 @@ class IndexLoop {
   bool repeats_values = false;
 
  private:
+  /// Indices into a short row would each wait for its memory, which comes much sooner if it is asked for in order.
+  void prefetch_rows(const Chunk& chunk, const std::array<const int64_t*, most_arrays>& varying) const {
+    for (int k = 0; k < count_ && elements_ != nullptr; ++k) {
+      if (varying[k] == nullptr || strides_[k] != 1 || sizes_[k] > 4 * chunk.count) continue;
+      for (int64_t byte = 0; byte < sizes_[k] * item_; byte += 64)
+        __builtin_prefetch(elements_ + chunk.origin * item_ + byte);
+    }
+  }
+
   bool cover(int64_t begin, int64_t end, FunctionRef<void(const Chunk&)> f) const {
     const Loop::Bytes& steps = loop_.axis(0).strides;
     int64_t offsets[chunk_size], known_count = 0;
@@ -131,6 +140,7 @@ class IndexLoop {
             chunk.origin += (*index < 0 ? *index + sizes_[k] : *index) * strides_[k];
           }
         }
+        if (steps[0] == 0 && width == 1) prefetch_rows(chunk, varying);
         // Rows that share their indices share their offsets.
         if (varying != known || chunk.count > known_count) {
           bool fresh = steps[0] == 0 && varying != decltype(varying){};
@@ -150,6 +160,9 @@ class IndexLoop {
   }
 
   int count_;
+  /// Null for an array that has only a layout yet.
+  const char* elements_;
+  int64_t item_;
   std::array<bool, most_arrays> wraps_{};
   std::array<NDArray, most_arrays> indices_;
   std::array<int64_t, most_arrays> sizes_{}, strides_{};
