@@ -24,14 +24,16 @@ NDArray dense_input(const KernelCall& call, int index, DType dtype) {
   return copy;
 }
 
+NDArray input_as(const KernelCall& call, int index, DType dtype) {
+  return call.input(index).dtype == dtype ? call_of(call).inputs[index] : dense_input(call, index, dtype);
+}
+
 void run_on_reference(const KernelCall& call, DType dtype) {
   Call cast = call_of(call);
   PoolVector<NDArray> arrays;
   PoolVector<const NDArray*> inputs;
-  for (int i = 0; i < call.num_inputs(); ++i) {
-    const bool differs = cast.op.promoted.contains(i) && call.input(i).dtype != dtype;
-    arrays.push_back(differs ? dense_input(call, i, dtype) : cast.inputs[i]);
-  }
+  for (int i = 0; i < call.num_inputs(); ++i)
+    arrays.push_back(cast.op.promoted.contains(i) ? input_as(call, i, dtype) : cast.inputs[i]);
   for (const NDArray& array : arrays) inputs.push_back(&array);
   cast.inputs = {inputs.data(), call.num_inputs()};
   cast.op.kernel(Backend::reference, dtype)(KernelCall(cast));

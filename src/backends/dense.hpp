@@ -15,6 +15,9 @@ void copy_elements(const RawArray& to, const RawArray& from);
 /// An input itself if it is C-contiguous and of this dtype, and otherwise a copy that is.
 NDArray dense_input(const KernelCall& call, int index, DType dtype);
 
+/// An input itself, in whatever layout, if it is of this dtype, and otherwise a C-contiguous copy that is.
+NDArray input_as(const KernelCall& call, int index, DType dtype);
+
 /// Leaves a call to the reference kernel for `dtype`. For a kernel that converts, the inputs are cast first.
 void run_on_reference(const KernelCall& call, DType dtype);
 inline void run_on_reference(const KernelCall& call) { run_on_reference(call, call.input(0).dtype); }

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <cmath>
 #include <cstring>
 #include <numeric>
 
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/offsets.hpp"
 #include "backends/dense.hpp"
+#include "backends/reference/kernels.hpp"
 #include "ndtape/ops/scatter.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/strided_loop.hpp"
@@ -43,7 +43,7 @@ class IndexLoop {
       const NDArray& given = call_of(call).inputs[first + i];
       // As int64, a huge one would count from the end.
       wraps_[i] = p.wrap && given.dtype() != DType::uint64;
-      indices_[i] = given.dtype() == DType::int64 ? given : dense_input(call, first + i, DType::int64);
+      indices_[i] = input_as(call, first + i, DType::int64);
       common = broadcast_shapes(common, given.shape());
       sizes_[i] = array.shape[axis + i];
       strides_[i] = array.strides[axis + i];
@@ -238,8 +238,7 @@ void start_from_input(const KernelCall& call) {
 bool add_in_doubles(const KernelCall& call, const ops::PutParams& p) {
   const RawArray& out = call.output();
   const RawArray layout{{out.shape, contiguous_strides(out.shape)}, nullptr, out.size, DType::float64};
-  const NDArray values =
-      call.input(1).dtype == DType::float32 ? call_of(call).inputs[1] : dense_input(call, 1, DType::float32);
+  const NDArray values = input_as(call, 1, DType::float32);
   const IndexLoop loop(call, 2, p, layout, raw(values));
   if (!loop.usable || out.size > 2 * loop.size() * loop.width || !loop.indices_are_in_range()) return false;
   const NDArray sums = dense_input(call, 0, DType::float64);
@@ -259,20 +258,11 @@ void put(const KernelCall& call) {
   if (!loop.usable || !loop.indices_are_in_range()) return run_on_reference(call);
   start_from_input(call);
   if (!p.accumulate) return void(copy_chosen<true>(loop, out, values));
-  const auto add = [&]<class Word>(Word) {
+  visit_dtype(integer_types, out.dtype, [&]<class T>(T) {
+    using Word = std::make_unsigned_t<T>;
     combine_chosen(loop, out.data<Word>(), values.data<Word>(),
                    [](Word a, Word b) { return static_cast<Word>(a + b); });
-  };
-  const int64_t item = item_size(out.dtype);
-  item == 8   ? add(std::uint64_t{})
-  : item == 4 ? add(std::uint32_t{})
-  : item == 2 ? add(std::uint16_t{})
-              : add(std::uint8_t{});
-}
-
-template <class T> bool is_nan([[maybe_unused]] T x) {
-  if constexpr (std::is_floating_point_v<T>) return std::isnan(x);
-  return false;
+  });
 }
 
 template <class T> void put_extreme(const KernelCall& call) {
@@ -282,8 +272,9 @@ template <class T> void put_extreme(const KernelCall& call) {
   start_from_input(call);
   T* const out = call.output().data<T>();
   const T* const values = call.input(1).data<T>();
-  if (p.largest) return combine_chosen(loop, out, values, [](T held, T x) { return x > held || is_nan(x) ? x : held; });
-  combine_chosen(loop, out, values, [](T held, T x) { return x < held || is_nan(x) ? x : held; });
+  if (p.largest)
+    return combine_chosen(loop, out, values, [](T held, T x) { return x > held || reference::is_nan(x) ? x : held; });
+  combine_chosen(loop, out, values, [](T held, T x) { return x < held || reference::is_nan(x) ? x : held; });
 }
 
 void argwhere(const KernelCall& call) {

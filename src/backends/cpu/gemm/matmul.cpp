@@ -113,15 +113,13 @@ void multiply_widening(const Product<float>& p, const RawArray& narrow, bool lef
 void matmul_in_floats(const KernelCall& call) {
   const RawArray &a = call.input(0), &b = call.input(1), &c = call.output();
   if (a.dtype == DType::float32 && b.dtype == DType::float32) return multiply<float>(a, b, c);
-  const auto as_floats = [&](int i) {
-    return call.input(i).dtype == DType::float32 ? call_of(call).inputs[i] : dense_input(call, i, DType::float32);
-  };
   const auto can_stream = [](const RawArray& x) {
     return x.dtype != DType::float32 && x.shape.rank() == 2 && x.size >= 4096 &&
            (x.strides[0] == 1 || x.strides[1] == 1);
   };
   const bool left = can_stream(a) && b.shape.rank() <= 2 && (a.size > b.size || !can_stream(b));
-  if (!left && !can_stream(b)) return multiply<float>(raw(as_floats(0)), raw(as_floats(1)), c);
+  if (!left && !can_stream(b))
+    return multiply<float>(raw(input_as(call, 0, DType::float32)), raw(input_as(call, 1, DType::float32)), c);
   const Dense<float> other(call, left ? 1 : 0);
   const int64_t k = a.shape[-1], m = a.size / k, n = b.size / k;
   const Matrix<float> none{other.begin(), 0, 0}, dense{other.begin(), left ? n : k, 1};

@@ -54,13 +54,8 @@ template <class T> void fold(const KernelCall& call, const Pass<T>& pass, Readin
   for_each_panel<T>(call.input(0), call.output(), params<ops::ReduceParams>(call).axes, reading, [&](Panel<T>& panel) {
     PerGroup<T> results;
     panel.fold(pass, {}, results);
-    // Signed and unsigned results have the same bits.
-    const auto write = [&]<class Word>(Word) { panel.write([&](int64_t g) { return static_cast<Word>(results[g]); }); };
-    const int64_t item = item_size(call.output().dtype);
-    item == 8   ? write(std::uint64_t{})
-    : item == 4 ? write(std::uint32_t{})
-    : item == 2 ? write(std::uint16_t{})
-                : write(std::uint8_t{});
+    visit_dtype(boolean_types + integer_types, call.output().dtype,
+                [&]<class Out>(Out) { panel.write([&](int64_t g) { return static_cast<Out>(results[g]); }); });
   });
 }
 
