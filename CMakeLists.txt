@@ -15,6 +15,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 option(NDTAPE_BUILD_CLI "Build the command line" ${PROJECT_IS_TOP_LEVEL})
 option(NDTAPE_INSTALL "Add the rules that install the library" ${PROJECT_IS_TOP_LEVEL})
+option(NDTAPE_MACHINE_CODE "Generate machine code for fused loops, on x86-64 where Xbyak is found" ON)
 option(NDTAPE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(NDTAPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
@@ -67,11 +68,15 @@ set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS O
 set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
   "$<$<CONFIG:Sanitize>:-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;-fsanitize-address-outline-instrumentation>")
 # These must round each operation as it is written.
-set_property(SOURCE src/backends/cpu/loops/pair_runs.cpp src/backends/cpu/loops/function_runs.cpp
-             src/backends/cpu/loops/complex_runs.cpp src/backends/cpu/random.cpp
+set_property(SOURCE src/backends/cpu/loops/function_runs.cpp src/backends/cpu/loops/complex_runs.cpp
+             src/backends/cpu/random.cpp
              APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 # Loops that choose between floats are vectorised only if computing the side not chosen is taken to be harmless.
 set_property(SOURCE ${simd_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)
+if(xbyak_FOUND)
+  target_link_libraries(ndtape_core PRIVATE xbyak::xbyak)
+  set_property(SOURCE src/backends/cpu/loops/machine_code.cpp APPEND PROPERTY COMPILE_DEFINITIONS NDTAPE_HAS_XBYAK)
+endif()
 # oneTBB's headers synchronise through its library, which ThreadSanitizer cannot see into. Inlining keeps the linker
 # from giving them another file's instrumented atomics.
 set_source_files_properties(src/runtime/workers.cpp PROPERTIES

@@ -2,19 +2,22 @@ find_package(benchmark REQUIRED)
 find_package(xtensor QUIET)
 set(NDTAPE_LIBTORCH "" CACHE PATH "A folder with libtorch's include/ and lib/, to time it too")
 
-foreach(name kernels scopes model ops)
+foreach(name kernels scopes model ops jacobians)
   add_executable(${name}_benchmark ${name}_benchmark.cpp)
   target_link_libraries(${name}_benchmark PRIVATE ndtape::ndtape benchmark::benchmark)
   ndtape_enable_warnings(${name}_benchmark)
 endforeach()
 
+target_link_libraries(jacobians_benchmark PRIVATE Eigen3::Eigen)
+
 add_executable(peers_benchmark peers/main.cpp peers/limits.cpp peers/ndtape.cpp peers/eigen.cpp)
 target_link_libraries(peers_benchmark PRIVATE ndtape::ndtape benchmark::benchmark Eigen3::Eigen)
 ndtape_enable_warnings(peers_benchmark)
-set_source_files_properties(peers/limits.cpp peers/eigen.cpp peers/xtensor.cpp PROPERTIES
+set_source_files_properties(peers/limits.cpp peers/eigen.cpp peers/xtensor.cpp jacobians_benchmark.cpp PROPERTIES
   COMPILE_OPTIONS "-march=native;-ffp-contract=fast")
 # GCC 12 warns of its own AVX-512 intrinsics. Clang does not know that warning's name.
-set_property(SOURCE peers/eigen.cpp APPEND PROPERTY COMPILE_OPTIONS -Wno-unknown-warning-option -Wno-maybe-uninitialized)
+set_property(SOURCE peers/eigen.cpp jacobians_benchmark.cpp APPEND PROPERTY
+             COMPILE_OPTIONS -Wno-unknown-warning-option -Wno-maybe-uninitialized)
 if(xtensor_FOUND)
   target_sources(peers_benchmark PRIVATE peers/xtensor.cpp)
   target_link_libraries(peers_benchmark PRIVATE xtensor)

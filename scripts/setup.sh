@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
 library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libeigen3-dev libopenblas-dev
-  liblapacke-dev nlohmann-json3-dev libzip-dev libprotozero-dev libcli11-dev)
+  liblapacke-dev nlohmann-json3-dev libzip-dev libprotozero-dev libcli11-dev libxbyak-dev)
 example_packages=("${library_packages[@]}" zlib1g-dev)
 dataset_packages=(dataset-fashion-mnist)
 test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev python3 python3-numpy xz-utils libonnx-testdata

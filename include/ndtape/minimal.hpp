@@ -4,6 +4,7 @@
 
 #include "ndtape/autodiff/tape.hpp"
 #include "ndtape/autodiff/transforms.hpp"
+#include "ndtape/autodiff/vmap.hpp"
 #include "ndtape/core/from_values.hpp"
 #include "ndtape/core/print.hpp"
 #include "ndtape/core/threads.hpp"

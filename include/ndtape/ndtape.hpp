@@ -19,6 +19,7 @@
 #include "ndtape/graph/graph.hpp"
 #include "ndtape/graph/recorder.hpp"
 #include "ndtape/graph/runner.hpp"
+#include "ndtape/graph/scan.hpp"
 #include "ndtape/io/import.hpp"
 #include "ndtape/io/npy.hpp"
 #include "ndtape/io/npz.hpp"

@@ -5,6 +5,7 @@
 
 #include "compiler/plan.hpp"
 #include "compiler/plan_tracer.hpp"
+#include "ndtape/core/workspace.hpp"
 #include "ndtape/dispatch/make_op.hpp"
 
 namespace ndtape::detail::compiling {
@@ -46,9 +47,48 @@ bool PlanTracer::may_hold_control_flow() {
   return alone && depth < most_nesting && failed_bodies_ < most_failures && reason_.empty();
 }
 
+void PlanTracer::end_body(std::string_view caller) {
+  stop();
+  if (changed_state_ || temporaries_alive_.use_count() > 1) {
+    fail("compile",
+         "a function of {} assigns to something outside it, or keeps an array, and is traced once whether or not it is "
+         "to run; return the array instead",
+         caller);
+  }
+  if (outer_ != nullptr) outer_->changed_state_ |= constants_alive_.use_count() > 1;
+}
+
+std::optional<Trace> PlanTracer::record(ArraysFunction f, const Arrays& arguments) {
+  const struct Recording {
+    Recording() noexcept { ++interceptors.recording_bodies; }
+    ~Recording() { --interceptors.recording_bodies; }
+  } recording;
+  const OutsideWorkspaces outside;
+  const Unobserved unobserved;
+  auto* const outer = static_cast<PlanTracer*>(interceptors.guards);
+  PlanTracer inner(arguments, outer != nullptr && outer->may_read_, outer, Subject::recorded_body);
+  bool complete = false;
+  try {
+    for (const NDArray& y : f(inner.arguments_)) {
+      if (!has_data(y)) inner.give_up("a result has no elements");
+      inner.trace_.results.push_back(inner.place_of(y));
+    }
+    complete = inner.reason_.empty();
+  } catch (const WritesOuterConstant&) {
+    complete = false;
+  } catch (const CannotTraceDry&) {
+    complete = false;
+  } catch (const std::exception&) {
+    // The plain loop meets it again, if it is no fault of running dry.
+    complete = false;
+  }
+  inner.end_body("scan");
+  return complete ? std::optional(std::move(inner.trace_)) : std::nullopt;
+}
+
 std::optional<PlanTracer::TracedBody> PlanTracer::trace_body_once(ArraysFunction f, const Arrays& arguments) {
   const Unobserved unobserved;
-  PlanTracer inner(arguments, may_read_, this);
+  PlanTracer inner(arguments, may_read_, this, Subject::body);
   std::optional<TracedBody> body;
   std::exception_ptr retry;
   try {
@@ -59,19 +99,7 @@ std::optional<PlanTracer::TracedBody> PlanTracer::trace_body_once(ArraysFunction
       const Place from = inner.place_of(y);
       const Buffer& source = inner.trace_.buffers[from.buffer];
       body->aliases_writes |= source.kind == Buffer::Kind::captured && source.written_in_place;
-      RawArray view = raw(y);
-      static_cast<Layout&>(view) = {y.shape(), contiguous_strides(y.shape())};
-      describe_view(view);
-      const int argument = static_cast<int>(arguments.size() + body->results.size());
-      inner.trace_.buffers.push_back({.kind = Buffer::Kind::argument, .argument = argument});
-      const Place to{static_cast<int>(inner.trace_.buffers.size()) - 1, view};
-      inner.add_step({.kind = Step::Kind::kernel,
-                      .op = &op_of<ops::Copy>(),
-                      .dtype = y.dtype(),
-                      .inputs = {from},
-                      .outputs = {to},
-                      .in_place = true});
-      inner.trace_.buffers.back().written_in_place = true;
+      copy_to_argument(inner.trace_, from, static_cast<int>(arguments.size() + body->results.size()));
       body->results.emplace_back(y);
     }
   } catch (const WritesOuterConstant&) {
@@ -82,14 +110,8 @@ std::optional<PlanTracer::TracedBody> PlanTracer::trace_body_once(ArraysFunction
     // The function may never take this branch.
     body.reset();
   }
-  inner.stop();
-  if (inner.changed_state_ || inner.temporaries_alive_.use_count() > 1) {
-    fail("compile",
-         "a function of cond or while_loop assigns to something outside it, or keeps an array, and is traced "
-         "whether or not it is to run; return the array instead");
-  }
+  inner.end_body("cond or while_loop");
   if (retry) std::rethrow_exception(retry);
-  changed_state_ |= inner.constants_alive_.use_count() > 1;
   if (!body || !inner.reason_.empty() || !reason_.empty()) return std::nullopt;
   for (const Buffer& buffer : inner.trace_.buffers)
     body->aliases_writes |= buffer.written_in_place && buffer.argument >= 0 && buffer.argument < std::ssize(arguments);
@@ -107,7 +129,7 @@ std::optional<PlanTracer::TracedBody> PlanTracer::trace_body(ArraysFunction f, c
       // Whether and how often that happens depends on data, so it is no constant after all.
       if (made_.contains(storage(write.array))) {
         make_temporary(write.array);
-      } else if (outer_ != nullptr) {
+      } else if (is_dry()) {
         throw;
       } else {
         return std::nullopt;
@@ -132,6 +154,7 @@ std::optional<Arrays> PlanTracer::add_control_flow(ControlFlow control, std::arr
       const Extent part = written_part(traced.trace, i);
       outputs.push_back(restrided(whole, {{part.end - part.begin}, {1}, part.begin}));
     }
+    trace_.has_unseen_writes |= traced.trace.has_unseen_writes;
     body.plan = std::make_shared<Plan>(std::move(traced.trace));
   }
   if (std::ranges::any_of(inputs, has_foreign_booleans)) return std::nullopt;
@@ -158,7 +181,7 @@ std::optional<Arrays> PlanTracer::add_control_flow(ControlFlow control, std::arr
   outputs.resize(control.results);
   step.control = std::make_shared<ControlFlow>(std::move(control));
   const Step& added = add_step(std::move(step));
-  if (outer_ == nullptr) {
+  if (!is_dry()) {
     const Unobserved unobserved;
     RunState state;
     const bool had_failed = std::exchange(kernel_failed_, true);

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "backends/dense.hpp"
-#include "compiler/plan.hpp"
+#include "compiler/scan_plan.hpp"
 #include "ndtape/graph/branching.hpp"
 #include "runtime/random_state.hpp"
 #include "runtime/running.hpp"
@@ -29,7 +29,7 @@ void run_loop(const Step& step, std::span<char* const> inputs, std::span<char* c
   Pointers asked(state.size() + 1, &holds);
   for (const int64_t limit = loop_limit();; std::ranges::rotate(both, both.begin() + std::ssize(state))) {
     std::copy_n(both.begin(), state.size(), asked.begin());
-    condition.bind(asked, loop.first, inputs);
+    condition.bind(asked, loop.first.captures, inputs);
     condition.run();
     if (holds == 0) break;
     if (loop.limited && ++run.iterations > limit) {
@@ -39,7 +39,7 @@ void run_loop(const Step& step, std::span<char* const> inputs, std::span<char* c
         rethrow_from(step, error);
       }
     }
-    body.bind(both, loop.second, inputs);
+    body.bind(both, loop.second.captures, inputs);
     body.run();
   }
   for (std::size_t i = 0; i < state.size(); ++i) {
@@ -55,7 +55,7 @@ void run_control_flow(const Step& step, std::span<char* const> inputs, std::span
   if (control.is_loop) return run_loop(step, inputs, outputs.first(control.results), state);
   const Body& branch = *inputs[0] != 0 ? control.first : control.second;
   Plan::Execution execution(*branch.plan, state);
-  execution.bind(outputs, branch, inputs);
+  execution.bind(outputs, branch.captures, inputs);
   execution.run();
 }
 
@@ -80,8 +80,8 @@ Plan::Execution::Execution(const Plan& plan, RunState& state)
     NDArray handle;
     Internals::storage(handle) = StorageRef(allocate_storage(0));
     for (const Task& task : plan.tasks_) {
-      for (int side = 0; task.chain == nullptr && side < 2; ++side) {
-        for (const Place& place : side == 0 ? task.step->inputs : task.step->outputs)
+      for (int side = 0; task.loop == nullptr && side < 2; ++side) {
+        for (const Place& place : side == 0 ? task.steps[0].inputs : task.steps[0].outputs)
           Internals::raw(frame_->handles.emplace_back(handle)) = place.view;
       }
     }
@@ -99,14 +99,6 @@ Plan::Execution::Execution(const Plan& plan, RunState& state)
 Plan::Execution::~Execution() {
   const std::lock_guard lock(plan_.mutex_);
   plan_.idle_frames_.push_back(std::move(frame_));
-}
-
-void Plan::Execution::bind(std::span<char* const> arguments, const Body& body, std::span<char* const> inputs) {
-  auto capture = body.captures.begin();
-  for (const int i : plan_.externals_) {
-    const int argument = plan_.trace_.buffers[i].argument;
-    frame_->buffers[i] = argument >= 0 ? arguments[argument] : inputs[*capture++];
-  }
 }
 
 bool Plan::Execution::holds(const Step& step, std::string seen) {
@@ -130,9 +122,9 @@ bool Plan::Execution::run_step(const Step& step, const Call& call) {
   const OpDef& op = *step.op;
   current_backend = step.backend;
   if (step.kind == Step::Kind::kernel) [[likely]] {
-    op.kernel(step.backend, step.dtype)(KernelCall(call));
+    step.scan != nullptr ? step.scan->run(call) : op.kernel(step.backend, step.dtype)(KernelCall(call));
     for (RunState::Draws& draws : op.traits.advances_state ? std::span(state_.draws) : std::span<RunState::Draws>())
-      draws.count += draws.state == raw(call.inputs[0]).bytes() ? 1 : 0;
+      draws.count += draws.state == raw(call.inputs[0]).bytes() ? raw(call.outputs[0]).size / 2 : 0;
     return true;
   }
   if (step.kind == Step::Kind::check) return holds(step, elements_as_text(raw(call.inputs[0])));
@@ -151,16 +143,50 @@ bool Plan::Execution::run_step(const Step& step, const Call& call) {
       step, call, op.custom->run({inputs.data(), call.inputs.size()}, *static_cast<const Attrs*>(call.params)).arrays);
 }
 
-bool Plan::Execution::run_task(const Task& task) {
-  const Step& step = *task.step;
-  const OpDef& op = task.fused != nullptr ? *task.fused : *step.op;
-  const OpScope scope(op, Phase::forward);
-  if (task.chain != nullptr) {
-    task.chain->run(frame_->buffers.data());
-    if (interceptors.scoped) [[unlikely]]
-      notify_listeners({op, {nullptr, 0}, {}, &OwnedParams::nothing});
-    return true;
+/// The kernels keep a sum in range wherever its result is.
+void Plan::Execution::run_unfused(const Task& task) {
+  std::vector<char*> buffers = frame_->buffers;
+  std::vector<StorageRef> memory;
+  for (const int i : task.unstored) {
+    memory.emplace_back(allocate_storage(static_cast<std::size_t>(plan_.trace_.buffers[i].bytes)));
+    buffers[i] = static_cast<char*>(memory.back()->data);
   }
+  NDArray handle;
+  Internals::storage(handle) = StorageRef(allocate_storage(0));
+  for (const Step& step : task.steps) {
+    Arrays arrays;
+    for (const auto* places : {&step.inputs, &step.outputs}) {
+      for (const Place& x : *places) (Internals::raw(arrays.emplace_back(handle)) = x.view).base = buffers[x.buffer];
+    }
+    std::vector<const NDArray*> inputs;
+    for (std::size_t i = 0; i < step.inputs.size(); ++i) inputs.push_back(&arrays[i]);
+    run_step(step, {*step.op,
+                    {inputs.data(), static_cast<int>(inputs.size())},
+                    {&arrays.back(), 1},
+                    step.params.get(),
+                    step.in_place});
+  }
+}
+
+[[gnu::always_inline]] inline void Plan::Execution::run_loop(const Task& task) {
+  const OpScope scope(*task.fused, Phase::forward);
+  if (!task.loop->run(frame_->buffers.data())) [[unlikely]] {
+    const BackendScope backend(current_backend);
+    run_unfused(task);
+  }
+  if (interceptors.scoped) [[unlikely]]
+    notify_listeners({*task.fused, {nullptr, 0}, {}, &OwnedParams::nothing});
+}
+
+bool Plan::Execution::run_task(const Task& task) {
+  const Step& step = task.steps[0];
+  const OpDef& op = *step.op;
+  const OpScope scope(op, Phase::forward);
+  // Every step has a backend of its own.
+  const struct Restore {
+    ~Restore() { current_backend = outer; }
+    Backend outer;
+  } restore{current_backend};
   NDArray* const first = frame_->handles.data() + task.first_handle;
   NDArray* handle = first;
   for (const Place& place : step.inputs) Internals::raw(*handle++).base = frame_->buffers[place.buffer];
@@ -184,8 +210,14 @@ bool Plan::Execution::run_task(const Task& task) {
 }
 
 bool Plan::Execution::run() {
-  const BackendScope backend(current_backend);
-  return std::ranges::all_of(plan_.tasks_, [&](const Task& task) { return run_task(task); });
+  for (const Task& task : plan_.tasks_) {
+    if (task.loop != nullptr) {
+      run_loop(task);
+    } else if (!run_task(task)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 PoolVector<NDArray> Plan::make_results(std::span<const NDArray> arguments, Frame& frame) const {

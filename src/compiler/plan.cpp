@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "compiler/scan_plan.hpp"
 #include "ndtape/dispatch/make_op.hpp"
 
 namespace ndtape::detail::compiling {
@@ -16,6 +17,15 @@ using Kind = Buffer::Kind;
 bool overlap(const Storage& a, const Storage& b) {
   const auto first = reinterpret_cast<std::uintptr_t>(a.data), second = reinterpret_cast<std::uintptr_t>(b.data);
   return first < second + b.bytes && second < first + a.bytes;
+}
+
+std::string name_of_loop(std::span<const Step> steps) {
+  constexpr std::size_t most_names = 8;
+  if (steps.size() == 1) return steps[0].op->name;
+  std::vector<std::string_view> names;
+  for (const Step& step : steps.first(std::min(steps.size(), most_names))) names.push_back(step.op->name);
+  return fmt::format("fused({}{})", fmt::join(names, ", "),
+                     steps.size() > most_names ? fmt::format(" and {} more", steps.size() - most_names) : "");
 }
 
 /// Hands out ranges of a block that grows as needed.
@@ -58,7 +68,11 @@ class Ranges {
 }  // namespace
 
 Plan::Plan(Trace trace) : trace_(std::move(trace)) {
-  simplify(trace_);
+  merge_repeats(trace_);
+  drop_dead_steps(trace_);
+  prepare_for_fusion(trace_);
+  drop_dead_steps(trace_);
+  std::vector<Fused> fused = fuse(trace_);
   std::vector<Life> lives(trace_.buffers.size());
   for (int i = 0; i < std::ssize(trace_.steps); ++i) {
     for (const auto* places : {&trace_.steps[i].inputs, &trace_.steps[i].outputs}) {
@@ -70,7 +84,7 @@ Plan::Plan(Trace trace) : trace_(std::move(trace)) {
     if (result.buffer < 0 || std::exchange(lives[result.buffer].is_result, true)) continue;
     if (!trace_.buffers[result.buffer].is_external()) returned_.push_back(result.buffer);
   }
-  const std::vector<int> task_of_step = form_tasks(lives);
+  const std::vector<int> task_of_step = form_tasks(std::move(fused), lives);
   lay_out(lives, task_of_step);
   find_writes_to_undo();
 
@@ -78,6 +92,7 @@ Plan::Plan(Trace trace) : trace_(std::move(trace)) {
   for (int i = 0; i < std::ssize(trace_.buffers); ++i) {
     const Buffer& buffer = trace_.buffers[i];
     if (buffer.is_external()) externals_.push_back(i);
+    if (buffer.is_external()) bindings_.emplace_back(i, buffer.argument);
     // A body's captures are bound at each run.
     if (buffer.kind != Kind::captured || !buffer.array.defined()) continue;
     captures_booleans_ |= buffer.array.dtype() == DType::boolean;
@@ -88,35 +103,43 @@ Plan::Plan(Trace trace) : trace_(std::move(trace)) {
   captures_overlap_ |= std::ranges::adjacent_find(by_address, next_overlaps) != by_address.end();
 }
 
-std::vector<int> Plan::form_tasks(std::vector<Life>& lives) {
-  const std::vector<Step>& steps = trace_.steps;
+std::vector<int> Plan::form_tasks(std::vector<Fused> all, std::vector<Life>& lives) {
   std::vector<int> task_of_step;
-  for (std::size_t handles = 0; task_of_step.size() < steps.size();) {
+  std::size_t handles = 0;
+  for (Fused& fused : all) {
     const auto first = static_cast<int>(task_of_step.size());
-    Chain chain;
-    for (int next = first; next < std::ssize(steps) && chain.add(steps[next], trace_);) ++next;
-    const int count = chain.pays() ? std::max(chain.size(), 1) : 1;
-    task_of_step.insert(task_of_step.end(), count, static_cast<int>(tasks_.size()));
-    if (chain.size() == 0 || !chain.pays()) {
-      tasks_.push_back({&steps[first], handles});
-      handles += steps[first].inputs.size() + steps[first].outputs.size();
+    task_of_step.insert(task_of_step.end(), fused.steps, static_cast<int>(tasks_.size()));
+    Task& task =
+        tasks_.emplace_back(Task{std::span(trace_.steps).subspan(first, fused.steps), handles, std::move(fused.loop)});
+    const Step& lead = task.steps[0];
+    rounds_otherwise_ |= !fused.is_exact || (lead.scan != nullptr && lead.scan->step().rounds_otherwise());
+    if (task.loop == nullptr) {
+      handles += lead.inputs.size() + lead.outputs.size();
       continue;
     }
-    const auto is_private = [&](int buffer) { return !lives[buffer].is_result && lives[buffer].last < first + count; };
-    for (const int buffer : chain.finish(is_private)) lives[buffer].is_cached = true;
-    std::vector<std::string_view> names;
-    for (const Step& step : std::span(steps).subspan(first, count)) names.push_back(step.op->name);
-    tasks_.push_back({&steps[first + count - 1], 0, std::make_unique<Chain>(std::move(chain)),
-                      blank_op(count == 1 ? std::string(names[0]) : fmt::format("fused({})", fmt::join(names, ", ")))});
+    task.fused = blank_op(name_of_loop(task.steps));
+    for (const Step& step : task.steps) {
+      const int buffer = step.outputs[0].buffer;
+      Life& life = lives[buffer];
+      if (trace_.buffers[buffer].kind != Kind::temporary || life.is_result || life.first < first ||
+          life.last >= first + fused.steps || std::ranges::binary_search(fused.in_memory, buffer))
+        continue;
+      if (!std::exchange(life.is_unstored, true)) task.unstored.push_back(buffer);
+    }
   }
   return task_of_step;
+}
+
+bool Plan::is_repeatable() const {
+  const auto is_written = [&](int buffer) { return trace_.buffers[buffer].written_in_place; };
+  return !trace_.has_unseen_writes && std::ranges::none_of(externals_, is_written);
 }
 
 void Plan::lay_out(const std::vector<Life>& lives, const std::vector<int>& task_of_step) {
   // Within a task, buffers are taken before any is given back.
   std::vector<std::tuple<int, bool, int>> events;
   for (int i = 0; i < std::ssize(lives); ++i) {
-    if (trace_.buffers[i].kind != Kind::temporary || lives[i].first < 0 || lives[i].is_result || lives[i].is_cached)
+    if (trace_.buffers[i].kind != Kind::temporary || lives[i].first < 0 || lives[i].is_result || lives[i].is_unstored)
       continue;
     events.emplace_back(task_of_step[lives[i].first], false, i);
     events.emplace_back(task_of_step[lives[i].last], true, i);
@@ -177,12 +200,17 @@ bool Plan::is_safe_for(std::span<const NDArray> arguments) const noexcept {
 void Plan::describe(PlanReport& report, const std::string& indent) const {
   report.bytes += block_bytes_;
   for (const Task& task : tasks_) {
-    const Step& step = *task.step;
-    const RawArray& shown = (step.outputs.empty() ? step.inputs : step.outputs)[0].view;
+    const Step& step = task.steps.back();
+    const auto output = std::ranges::find_if(step.outputs, [](const Place& y) { return y.view.size > 0; });
+    const RawArray& shown = (output != step.outputs.end() ? *output
+                             : step.outputs.empty()       ? step.inputs[0]
+                                                          : step.outputs[0])
+                                .view;
     ++report.steps;
     report.lines.push_back(fmt::format(
         "{}{}  {} {}{}", indent, (task.fused != nullptr ? *task.fused : *step.op).name, shown.dtype, shown.shape,
         step.kind == Step::Kind::sizing_kernel ? ", and the rest is planned at this size" : ""));
+    if (step.scan != nullptr) step.scan->step().describe(report, indent + "  ");
     if (step.control == nullptr) continue;
     for (const Body* body : {&step.control->first, &step.control->second}) {
       const bool is_first = body == &step.control->first;

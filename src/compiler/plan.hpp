@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "compiler/chain.hpp"
+#include "compiler/fusion.hpp"
 #include "ndtape/core/pool.hpp"
 #include "ndtape/graph/plan_cache.hpp"
 
@@ -22,7 +22,7 @@ struct RunState {
   std::int64_t iterations = 0;
 };
 
-/// A trace with its chains fused and its temporaries laid out in one block of memory. Threads share it.
+/// A trace with its loops fused and its temporaries laid out in one block of memory. Threads share it.
 class Plan {
  public:
   explicit Plan(Trace trace);
@@ -31,6 +31,10 @@ class Plan {
   const Assumptions& assumptions() const noexcept { return trace_.assumptions; }
   /// Whether no two of the arguments and the captured arrays overlap, beyond arguments that share a storage.
   bool is_safe_for(std::span<const NDArray> arguments) const noexcept;
+
+  /// Whether it may round otherwise than its steps do one by one; and whether running it once more changes nothing.
+  bool rounds_otherwise() const noexcept { return rounds_otherwise_; }
+  bool is_repeatable() const;
 
   /// Where an assumption fails, it undoes its writes and draws, gives nothing, and puts in `found` what it has seen.
   std::optional<PoolVector<NDArray>> run(std::span<const NDArray> arguments, Assumptions& found) const;
@@ -47,18 +51,20 @@ class Plan {
     std::vector<const NDArray*> pointers;
     std::vector<char*> buffers;
   };
-  /// One step, or several as a chain.
+  /// One step, or several as a loop.
   struct Task {
-    const Step* step;
+    std::span<const Step> steps;
     std::size_t first_handle = 0;
-    std::unique_ptr<const Chain> chain = {};
-    /// What a profiler calls a chain.
+    std::unique_ptr<const cpu::FusedLoop> loop = {};
+    /// What a profiler calls a loop.
     std::shared_ptr<const OpDef> fused = {};
+    /// The temporaries that a loop never stores.
+    std::vector<int> unstored = {};
   };
   /// The steps from the first that uses a buffer to the last.
   struct Life {
     int first = -1, last = -1;
-    bool is_result = false, is_cached = false;
+    bool is_result = false, is_unstored = false;
   };
   /// Bytes outside the plan that it writes before its last assumption has held.
   struct Undone {
@@ -66,7 +72,7 @@ class Plan {
     std::int64_t begin, end;
   };
 
-  std::vector<int> form_tasks(std::vector<Life>& lives);
+  std::vector<int> form_tasks(std::vector<Fused> all, std::vector<Life>& lives);
   void lay_out(const std::vector<Life>& lives, const std::vector<int>& task_of_step);
   void find_writes_to_undo();
   const NDArray& external(int buffer, std::span<const NDArray> arguments) const noexcept;
@@ -77,9 +83,11 @@ class Plan {
   std::vector<int> externals_, returned_;
   /// The temporaries that lie in the block, and where.
   std::vector<std::pair<int, std::int64_t>> offsets_;
+  /// Each external buffer with its argument, or -1.
+  std::vector<std::pair<int, int>> bindings_;
   std::vector<Undone> undone_;
   std::int64_t block_bytes_ = 0;
-  bool captures_overlap_ = false, captures_booleans_ = false;
+  bool captures_overlap_ = false, captures_booleans_ = false, rounds_otherwise_ = false;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
 };
@@ -92,8 +100,12 @@ class Plan::Execution {
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
 
-  /// For a body of control flow: where its arguments are, and the storages of the step's inputs.
-  void bind(std::span<char* const> arguments, const Body& body, std::span<char* const> inputs);
+  /// For a body of control flow: where its arguments are, and which of the step's inputs its captures are.
+  void bind(std::span<char* const> arguments, std::span<const int> captures, std::span<char* const> inputs = {}) {
+    auto capture = captures.begin();
+    for (const auto& [buffer, argument] : plan_.bindings_)
+      frame_->buffers[buffer] = argument >= 0 ? arguments[argument] : inputs[*capture++];
+  }
   /// False where an assumption has failed.
   bool run();
 
@@ -101,6 +113,8 @@ class Plan::Execution {
   friend Plan;
 
   bool run_task(const Task& task);
+  void run_loop(const Task& task);
+  void run_unfused(const Task& task);
   bool run_step(const Step& step, const Call& call);
   bool holds(const Step& step, std::string seen);
   bool take_outputs(const Step& step, const Call& call, std::span<const NDArray> outputs);

@@ -92,7 +92,7 @@ class PlanCache::Plans {
     const Key key = key_of(arguments);
     for (Assumptions found;;) {
       const auto [plan, traces] = choose(key, found);
-      if (plan == nullptr) return traces ? pooled(trace(f, arguments, key).results) : as_it_is();
+      if (plan == nullptr) return traces ? first_run(trace(f, arguments, key), arguments) : as_it_is();
       if (!plan->is_safe_for(arguments)) return as_it_is();
       if (std::optional<PoolVector<NDArray>> results = plan->run(arguments, found)) return std::move(*results);
     }
@@ -137,6 +137,16 @@ class PlanCache::Plans {
     std::shared_ptr<const Plan> plan;
     std::string reason;
   };
+
+  /// The plan's results rather than the trace's, where they may differ in rounding, so that every call gives the same.
+  static PoolVector<NDArray> first_run(Outcome outcome, std::span<const NDArray> arguments) {
+    if (const Plan* plan = outcome.plan.get();
+        plan != nullptr && plan->rounds_otherwise() && plan->is_repeatable() && plan->is_safe_for(arguments)) {
+      Assumptions found;
+      if (std::optional<PoolVector<NDArray>> results = plan->run(arguments, found)) return std::move(*results);
+    }
+    return pooled(std::move(outcome.results));
+  }
 
   /// Those that were used last come first. The mutex must be held.
   Entry& entry_for(const Key& key) {

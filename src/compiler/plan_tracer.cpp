@@ -14,10 +14,14 @@ using Kind = Buffer::Kind;
 
 constexpr const char* changes_state = "it binds a handle anew, or changes a setting, which a plan could not do again";
 
-struct Counted final : Lender {
-  explicit Counted(std::shared_ptr<int> given) : count(std::move(given)) {}
+const char counting = 0;
+
+struct Counted final : Attachment {
+  Counted() noexcept : Attachment(&counting) {}
   std::shared_ptr<int> count;
 };
+
+Counted* counted_of(const Storage& memory) { return static_cast<Counted*>(attachment_of(memory, &counting)); }
 
 struct Check : Definition {
   static constexpr std::string_view name = "check";
@@ -49,17 +53,20 @@ bool is_uniform(const NDArray& whole) {
 
 }  // namespace
 
-PlanTracer::PlanTracer(std::span<const NDArray> arguments, bool may_read, PlanTracer* outer)
+PlanTracer::PlanTracer(std::span<const NDArray> arguments, bool may_read, PlanTracer* outer, Subject subject)
     : Tracer(false),
       outer_(outer),
       outer_guards_(interceptors.guards),
       may_read_(may_read),
+      subject_(subject),
       arguments_(arguments.begin(), arguments.end()) {
   for (const NDArray& x : arguments_) {
     if (x.defined() && !known_.contains(x))
       add_buffer(x, {.kind = Kind::argument, .argument = static_cast<int>(&x - arguments_.data())});
   }
   trace_.guards.outdated = outdated;
+  // Only a graph may read elements, and its runs give the same bits whether or not they have a plan.
+  trace_.exact = may_read;
   interceptors.guards = this;
   attach();
   begin();
@@ -79,12 +86,12 @@ void PlanTracer::give_up(std::string reason) {
     mute();
     stop();
   }
-  if (outer_ != nullptr) throw CannotTraceDry();
+  if (is_dry()) throw CannotTraceDry();
 }
 
 Traced PlanTracer::trace(ArraysFunction f, std::span<const NDArray> arguments, bool may_read) {
   const OutsideWorkspaces outside;
-  PlanTracer tracer(arguments, may_read, nullptr);
+  PlanTracer tracer(arguments, may_read, nullptr, Subject::function);
   std::vector<std::int32_t> references;
   for (const NDArray& x : tracer.arguments_) references.push_back(x.defined() ? storage(x).references.load() : 0);
   Arrays results = f(tracer.arguments_);
@@ -107,10 +114,10 @@ Traced PlanTracer::trace(ArraysFunction f, std::span<const NDArray> arguments, b
 
 void PlanTracer::forget_results(const Arrays& results) {
   for (const NDArray& y : results) {
-    if (!y.defined() || !made_.contains(storage(y)) || dynamic_cast<Counted*>(storage(y).lender) == nullptr) continue;
+    if (!y.defined() || !made_.contains(storage(y)) || counted_of(storage(y)) == nullptr) continue;
     if (storage(y).references ==
         std::ranges::count_if(results, [&](const NDArray& other) { return shares_storage(y, other); }))
-      delete std::exchange(storage(y).lender, nullptr);
+      counted_of(storage(y))->count.reset();
   }
 }
 
@@ -172,14 +179,10 @@ void PlanTracer::lost_to_another_thread() {
 void PlanTracer::count_while_alive(const NDArray& x, bool varying) {
   Storage& memory = storage(x);
   if (memory.kind != Storage::Kind::plain) return;
-  const std::shared_ptr<int>& count = varying ? temporaries_alive_ : constants_alive_;
-  if (memory.lender == nullptr) {
-    memory.lender = new Counted(count);
-  } else if (auto* counted = dynamic_cast<Counted*>(memory.lender)) {
-    counted->count = count;
-  } else {
-    give_up("it borrows memory, which may be gone or different by the next call");
-  }
+  if (lender_of(memory) != nullptr)
+    return give_up("it borrows memory, which may be gone or different by the next call");
+  if (counted_of(memory) == nullptr) attach_to(memory, new Counted);
+  counted_of(memory)->count = varying ? temporaries_alive_ : constants_alive_;
 }
 
 bool PlanTracer::varies(const NDArray& x) {
@@ -187,10 +190,10 @@ bool PlanTracer::varies(const NDArray& x) {
   Internals::binding(x).read(&x);
   if (const Known* known = known_.find(x)) return known->varies;
   const bool is_own = made_.contains(storage(x));
-  const bool varying = !is_own && (outer_ == nullptr || outer_->varies(x));
+  const bool varying = !is_own && (subject_ != Subject::body || outer_->varies(x));
   known_.add(x, {varying});
   if (is_own) count_while_alive(x, false);
-  if (!is_own && outer_ == nullptr && !reached_.contains(x)) lost_to_another_thread();
+  if (!is_own && !is_dry() && !reached_.contains(x)) lost_to_another_thread();
   return varying && reason_.empty();
 }
 
@@ -238,11 +241,7 @@ void PlanTracer::make_temporary(const NDArray& constant) {
   const NDArray whole = whole_storage(constant);
   const NDArray first = unseen_copy(raw(is_uniform(whole) ? restrided(whole, {}) : whole));
   const Place from{trace_.add_constant(first), raw(first)}, to{add_buffer(whole, {Kind::temporary}), raw(whole)};
-  add_step({.kind = Step::Kind::kernel,
-            .op = &op_of<ops::Copy>(),
-            .dtype = whole.dtype(),
-            .inputs = {from},
-            .outputs = {to}});
+  add_step(copy_step(from, to, false));
   claim(storage(whole));
 }
 
@@ -251,7 +250,7 @@ void PlanTracer::before_write(const NDArray& x, bool through_pointer) {
   if (varies(x)) {
     if (through_pointer) give_up("it writes through a pointer to an array that can change");
   } else if (reason_.empty() && !made_.contains(storage(x))) {
-    if (outer_ != nullptr) throw WritesOuterConstant{x};
+    if (is_dry()) throw WritesOuterConstant{x};
     give_up("it writes to a graph's constant");
   }
 }
@@ -261,7 +260,7 @@ bool PlanTracer::lets_run(const Call& call) {
   for (const NDArray& y : call.in_place ? call.outputs : std::span<NDArray>()) {
     if (!varies(y) && reason_.empty()) make_temporary(y);
   }
-  if (outer_ == nullptr) return in_kernel_ = true;
+  if (!is_dry()) return in_kernel_ = true;
   const bool is_sized = call.op.custom != nullptr ? call.op.custom->has_shape_rule()
                                                   : std::ranges::all_of(call.outputs, &NDArray::defined);
   if (!is_sized) give_up("a size depends on data");
@@ -275,6 +274,7 @@ void PlanTracer::left() noexcept {
 
 Step& PlanTracer::add_step(Step step) {
   step.node = node_;
+  trace_.has_unseen_writes |= step.op->custom != nullptr || step.op->traits.reads_anything;
   if (!scopes().empty()) step.called = scopes().front().op;
   for (const OpDef* op : {step.op, step.called}) {
     if (op != nullptr && op->form != OpDef::Form::kernel &&
@@ -310,13 +310,13 @@ void PlanTracer::add(const Call& call) {
     state.drawn_from = state.written_in_place = true;
   }
   Step& added = add_step(std::move(step));
-  if (added.kind != Step::Kind::kernel && outer_ == nullptr) assume(added, specs_as_text(call.outputs));
+  if (added.kind != Step::Kind::kernel && !is_dry()) assume(added, specs_as_text(call.outputs));
 }
 
 void PlanTracer::read(const NDArray& x, Reader reader) {
   // Enough for sizes, axes and the scales of a resize.
   const std::int64_t most_elements = is_inexact(x.dtype()) ? 8 : 256;
-  if (outer_ != nullptr) give_up("it reads elements");
+  if (is_dry()) give_up("it reads elements");
   if (reader == Reader::program && !may_read_) {
     fail("compile",
          "the function reads the elements of an array of shape {} that can change between calls, and compile would "

@@ -27,6 +27,9 @@ class PlanTracer final : private TraceSpan, public Tracer, private PlanGuards {
   /// Unless `may_read`, it refuses a function that itself reads elements which can change.
   static Traced trace(ArraysFunction f, std::span<const NDArray> arguments, bool may_read);
 
+  /// Traces a function dry, and takes every array from outside it to vary. Nothing where it cannot be.
+  static std::optional<Trace> record(ArraysFunction f, const Arrays& arguments);
+
   ~PlanTracer() override { stop(); }
 
  private:
@@ -51,7 +54,12 @@ class PlanTracer final : private TraceSpan, public Tracer, private PlanGuards {
     bool aliases_writes = false;
   };
 
-  PlanTracer(std::span<const NDArray> arguments, bool may_read, PlanTracer* outer);
+  /// The function that is compiled, a body of its control flow, or a body that `record` is given.
+  enum class Subject : std::uint8_t { function, body, recorded_body };
+
+  PlanTracer(std::span<const NDArray> arguments, bool may_read, PlanTracer* outer, Subject subject);
+  bool is_dry() const noexcept { return subject_ != Subject::function; }
+  void end_body(std::string_view caller);
   void stop() noexcept;
   void give_up(std::string reason);
   std::string fault_after(const Arrays& results, std::span<const std::int32_t> references);
@@ -95,6 +103,7 @@ class PlanTracer final : private TraceSpan, public Tracer, private PlanGuards {
   PlanTracer* const outer_;
   PlanGuards* const outer_guards_;
   const bool may_read_;
+  const Subject subject_;
   Arrays arguments_;
   Trace trace_;
   ValueTable<Known> known_;

@@ -4,7 +4,8 @@
 #include <ranges>
 #include <string>
 
-#include "compiler/trace.hpp"
+#include "compiler/scan_plan.hpp"
+#include "runtime/replaced_kernels.hpp"
 
 namespace ndtape::detail::compiling {
 namespace {
@@ -18,8 +19,38 @@ std::string signature(const Step& step, const std::vector<int>& writes) {
   return text;
 }
 
+bool is_plain_copy(const Step& step, const Trace& trace) {
+  const bool copies = step.op == &op_of<ops::Copy>() || step.op == &op_of<ops::StopGradient>();
+  return copies && step.inputs[0].view.contiguous && step.inputs[0].view.size == step.outputs[0].view.size &&
+         stays_as_it_is(trace, step.inputs[0].buffer) && !has_replaced_kernel(*step.op);
+}
+
+/// Plans a scan for the outputs that are needed, and has it name no other arrays.
+void prune_scan(Step& step, Trace& trace, const std::vector<bool>& needed) {
+  Mask wanted;
+  for (const Place& y : step.outputs) wanted.push_back(needed[y.buffer]);
+  step.scan = std::make_shared<const ScanPlan>(*scan_of(step)->body, std::move(wanted));
+  const Place nothing = dense_place(0, {0}, DType::uint8);
+  const auto forget = [&](Place& x) { x = {static_cast<int>(trace.buffers.size()) - 1, nothing.view}; };
+  trace.buffers.push_back({Buffer::Kind::constant});
+  for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+    if (!step.scan->reads(i)) forget(step.inputs[i]);
+  }
+  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+    if (!step.scan->writes(i)) forget(step.outputs[i]);
+  }
+}
+
+}  // namespace
+
+bool may_drop(const Step& step) {
+  const ScanParams* scan = scan_of(step);
+  return step.is_pure() && (scan == nullptr || !scan->body->has_effects);
+}
+
 void merge_repeats(Trace& trace) {
   std::vector<int> same(trace.buffers.size()), writes(same.size());
+  std::vector<std::int64_t> shift(same.size());
   std::iota(same.begin(), same.end(), 0);
   std::map<std::string, int> numbers;
   for (const int i : std::vector(same)) {
@@ -35,11 +66,18 @@ void merge_repeats(Trace& trace) {
   }
   std::map<std::string, const Step*> seen;
   for (Step& step : trace.steps) {
-    for (Place& input : step.inputs) input.buffer = same[input.buffer];
+    for (Place& input : step.inputs) {
+      input.view.offset += shift[input.buffer];
+      input.buffer = same[input.buffer];
+    }
     const auto is_final = [&](const Place& y) {
       return !trace.buffers[y.buffer].written_in_place && !trace.buffers[y.buffer].required;
     };
-    if (step.is_pure() && std::ranges::all_of(step.outputs, is_final)) {
+    const bool may_merge = step.is_pure() && scan_of(step) == nullptr && std::ranges::all_of(step.outputs, is_final);
+    if (may_merge && is_plain_copy(step, trace) && !is_result[step.outputs[0].buffer]) {
+      same[step.outputs[0].buffer] = step.inputs[0].buffer;
+      shift[step.outputs[0].buffer] = step.inputs[0].view.offset;
+    } else if (may_merge) {
       const Step& first = *seen.emplace(signature(step, writes), &step).first->second;
       for (std::size_t i = 0; i < step.outputs.size(); ++i) {
         if (!is_result[step.outputs[i].buffer]) same[step.outputs[i].buffer] = first.outputs[i].buffer;
@@ -48,21 +86,22 @@ void merge_repeats(Trace& trace) {
     for (const Place& output : step.outputs) ++writes[output.buffer];
     if (step.op->traits.advances_state) ++writes[step.inputs[0].buffer];
     // A custom op may write to whatever it captures.
-    if (step.op->custom != nullptr || step.kind == Step::Kind::control_flow) seen.clear();
+    if (step.op->custom != nullptr || step.op->traits.reads_anything || step.kind == Step::Kind::control_flow)
+      seen.clear();
   }
 }
 
 void drop_dead_steps(Trace& trace) {
-  std::vector<bool> needed;
-  for (const Buffer& buffer : trace.buffers) needed.push_back(buffer.is_external() || buffer.required);
-  for (const Place& result : trace.results) {
-    if (result.buffer >= 0) needed[result.buffer] = true;
-  }
+  std::vector<bool> needed = kept_buffers(trace);
   for (Step& step : std::views::reverse(trace.steps)) {
-    if (step.is_pure() &&
+    if (may_drop(step) &&
         std::ranges::none_of(step.outputs, [&](const Place& y) { return needed[y.buffer] && y.view.size > 0; })) {
       step.op = nullptr;
       continue;
+    }
+    if (scan_of(step) != nullptr && step.scan == nullptr) {
+      prune_scan(step, trace, needed);
+      needed.resize(trace.buffers.size());
     }
     for (const Place& input : step.inputs) needed[input.buffer] = true;
   }
@@ -70,13 +109,6 @@ void drop_dead_steps(Trace& trace) {
   for (std::size_t i = 0; i < needed.size(); ++i) {
     if (!needed[i]) trace.buffers[i].array = NDArray();
   }
-}
-
-}  // namespace
-
-void simplify(Trace& trace) {
-  merge_repeats(trace);
-  drop_dead_steps(trace);
 }
 
 }  // namespace ndtape::detail::compiling

@@ -13,6 +13,7 @@
 namespace ndtape::detail::compiling {
 
 class Plan;
+class ScanPlan;
 
 struct Buffer {
   enum class Kind : std::uint8_t { argument, captured, constant, temporary };
@@ -79,6 +80,8 @@ struct Step {
   /// Its place among the trace's assumptions, if it makes one.
   int assumption = -1;
   std::shared_ptr<const ControlFlow> control = {};
+  /// Of a scan, once it is known which of its outputs are needed.
+  std::shared_ptr<const ScanPlan> scan = {};
   /// For an error: the op that the program called, and the graph node that it belongs to.
   const OpDef* called = nullptr;
   std::shared_ptr<const std::string> node = {};
@@ -138,10 +141,30 @@ struct Trace {
   Assumptions assumptions;
   /// Those of the steps' ops that are in no table.
   std::vector<std::shared_ptr<const OpDef>> own_ops;
+  /// Whether its plan has to give the very bits that its steps give one by one.
+  bool exact = false;
+  /// Whether a step may write to captured arrays that it does not name, as a custom op may.
+  bool has_unseen_writes = false;
 };
 
-/// Drops the steps that repeat an earlier one, and those that no result, no write outside and no effect needs.
-void simplify(Trace& trace);
+/// A C-contiguous array at the start of a buffer.
+Place dense_place(int buffer, const Shape& shape, DType dtype);
+Step copy_step(Place from, Place to, bool in_place);
+/// Adds a buffer for an argument of this number, and a step that copies a result to it.
+void copy_to_argument(Trace& trace, const Place& result, int argument);
+
+/// For each buffer, whether its contents matter once the steps have run.
+std::vector<bool> kept_buffers(const Trace& trace);
+/// Whether nothing writes to a buffer once it has been made.
+bool stays_as_it_is(const Trace& trace, int buffer);
+/// Whether a step need not run if nothing reads its outputs.
+bool may_drop(const Step& step);
+
+/// Drops copies that nothing can tell from their sources, and the steps that repeat an earlier one.
+void merge_repeats(Trace& trace);
+/// Drops the steps, and the outputs of scans, that no result, no write outside and no effect needs.
+void drop_dead_steps(Trace& trace);
+void prepare_for_fusion(Trace& trace);
 
 /// A C-contiguous copy outside any workspace, which no interceptor sees being made.
 NDArray unseen_copy(const RawArray& x);

@@ -147,7 +147,7 @@ class Reader {
     const std::string own_place = place;
     const ValueIds inputs = find_all(list_at(node, "inputs"), 1, kind == NodeKind::cond ? 1 : SIZE_MAX);
     Blocks blocks(graph_);
-    for (const int which : {0, 1}) {
+    for (int which = 0; which < (kind == NodeKind::scan ? 1 : 2); ++which) {
       const Json& block = node.at(std::string(block_name(kind, which)));
       std::vector<ArraySpec> specs;
       for (const Json& parameter : list_at(block, "parameters")) specs.push_back(decode_spec(parameter));
@@ -157,6 +157,13 @@ class Reader {
       for (const Json& inner : list_of(block.at("nodes"))) read_node(inner);
       place = own_place;
       blocks.close(find_all(list_of(block.at("results")), 0));
+    }
+    if (kind == NodeKind::scan) {
+      const Json& states = node.at("states");
+      if (!states.is_number_unsigned() || states.get<std::uint64_t>() > inputs.size())
+        refuse("its states are no count");
+      return blocks.add_scan(inputs, states.get<int>(),
+                             {node.at("reverse").get<bool>(), node.at("checkpoint").get<bool>()});
     }
     return kind == NodeKind::cond ? blocks.add_cond(inputs[0]) : blocks.add_while(inputs);
   }
@@ -178,6 +185,7 @@ class Reader {
         return add_merge(graph_, find_all(list_at(node, "inputs"), 1));
       case NodeKind::cond:
       case NodeKind::while_loop:
+      case NodeKind::scan:
         return read_control_flow(node, kind);
       case NodeKind::parameter:
         refuse("a parameter cannot be a node");

@@ -96,6 +96,8 @@ class Writer {
       json["inputs"].push_back(input.value == no_id ? encode(input.number) : Json(name(input.value)));
     if (!node.after.empty()) json["after"] = names(node.after);
     if (node.target != no_id) json["target"] = name(node.target);
+    if (node.kind == NodeKind::scan)
+      json.update({{"states", node.states}, {"reverse", node.reverse}, {"checkpoint", node.checkpoint}});
     if (node.kind == NodeKind::variable) json["trainable"] = node.trainable;
     if (node.is_source() && node.array.defined()) arrays.emplace(name(node.first_output), node.array);
     if (node.op != nullptr) {

@@ -8,10 +8,6 @@ template void watch_arrays<>(TapeState&, std::span<const NDArray>);
 template void differentiate<>(TapeState&, bool, Differentiation);
 
 template Derived pull_back<>(std::string_view, ArraysFunction, const Arrays&, const NDArray&);
-template ValueAnd<> push_forward<>(ArraysFunction, const Arrays&, const Arrays&);
-template Derived hessian_product<>(ArraysFunction, const Arrays&, const Arrays&);
-template Derived jacobians<>(std::string_view, ArraysFunction, const Arrays&);
-template NDArray hessian_of<>(ArraysFunction, const NDArray&);
 
 }  // namespace detail
 

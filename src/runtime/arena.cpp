@@ -182,6 +182,10 @@ void Arena::release(Storage* storage) noexcept {
 }
 
 std::string why_stale(const Storage& storage) {
+  if (storage.kind == Storage::Kind::example) {
+    return "stands for one example of a vmap, which cannot see this use of it; return it from the function, or pass it "
+           "to a custom op as an input, and keep it from other threads";
+  }
   const Tenancy& tenancy = tenancy_of(storage);
   return fmt::format("was made in generation {} of the workspace \"{}\", {}", tenancy.generation, tenancy.arena->name(),
                      tenancy.arena->destroyed() ? "which has been destroyed" : "whose scope has closed");

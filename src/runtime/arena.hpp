@@ -115,7 +115,12 @@ inline Arena* arena_of(const Storage& storage) noexcept {
   return storage.kind == Storage::Kind::in_workspace ? tenancy_of(storage).arena : nullptr;
 }
 
+/// Whether the thread's ops can use an example now.
+bool is_example_in_use(const Storage& storage) noexcept;
+
 inline bool is_stale(const Storage& storage) noexcept {
+  if (storage.kind == Storage::Kind::example) [[unlikely]]
+    return !is_example_in_use(storage);
   const Arena* arena = arena_of(storage);
   return arena != nullptr && !arena->is_open(tenancy_of(storage).generation);
 }
@@ -124,7 +129,7 @@ inline bool is_stale(const Storage& storage) noexcept {
 inline bool has_data(const Storage& storage) noexcept {
   if (storage.kind == Storage::Kind::plain) [[likely]]
     return true;
-  return storage.kind == Storage::Kind::in_workspace && !is_stale(storage);
+  return storage.kind != Storage::Kind::symbolic && !is_stale(storage);
 }
 
 }  // namespace ndtape::detail

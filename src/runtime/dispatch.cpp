@@ -166,30 +166,71 @@ NDArray run_one(const OpDef& op, Operands operands, const void* params) {
   return run_at_once(op, kernel, inputs, params, shape, dtype);
 }
 
-std::vector<NDArray> run_custom(const OpDef& op, Inputs inputs, const Attrs& given) {
+std::optional<Outputs> run_by_a_transform(const Call& call) {
+  for (Interceptor* one = interceptors.transforming ? interceptors.top : nullptr; one != nullptr; one = one->next()) {
+    if (std::optional<Outputs> outputs = one->listening() ? one->run_instead(call) : std::nullopt) return outputs;
+  }
+  return std::nullopt;
+}
+
+Outputs run_custom(const OpDef& op, Inputs inputs, const Attrs& given) {
   const Attrs attrs = op.custom->with_defaults(given);
   const void* params = &attrs;
   const Kernel kernel = inputs.size() > 0 ? op.kernel(current_backend, inputs[0].dtype()) : nullptr;
-  if (kernel != nullptr || (interceptors.scoped && !interceptors_let_run({op, inputs, {}, params}))) {
-    std::vector<NDArray> outputs;
+  std::optional<Outputs> taken = run_by_a_transform({op, inputs, {}, params});
+  if (!taken && (kernel != nullptr || (interceptors.scoped && !interceptors_let_run({op, inputs, {}, params})))) {
+    Arrays outputs;
     for (const ArraySpec& spec : op.custom->infer(inputs, attrs)) outputs.push_back(allocate(spec.shape, spec.dtype));
     run_kernel(kernel, {op, inputs, outputs, params});
-    return outputs;
+    const std::size_t count = outputs.size();
+    return {std::move(outputs), count};
   }
-  auto [arrays, outputs] = op.custom->run(inputs, attrs);
+  Outputs made = taken ? std::move(*taken) : op.custom->run(inputs, attrs);
   notify({.op = op,
           .inputs = inputs,
-          .outputs = arrays,
+          .outputs = made.arrays,
           .params = params,
-          .intermediates = static_cast<int>(arrays.size() - outputs)});
-  arrays.resize(outputs);
-  return std::move(arrays);
+          .intermediates = static_cast<int>(made.arrays.size() - made.outputs)});
+  return made;
+}
+
+/// The oldest listener that may hear of the call; null for all.
+const Interceptor* last_to_hear(const Call& call) {
+  for (const Interceptor* one = interceptors.top; one != nullptr; one = one->next()) {
+    const auto is_concealed = [&](const NDArray& x) { return is_example(x) && one->conceals(storage(x)); };
+    bool conceals = std::ranges::any_of(call.outputs, is_concealed);
+    for (int i = 0; i < call.inputs.size(); ++i) conceals |= is_concealed(call.inputs[i]);
+    if (conceals && one->listening()) return one;
+  }
+  return nullptr;
+}
+
+/// The oldest first, since the calls that a transform makes use the outputs that older ones have to know by then.
+void notify_transforms(const Call& call, Interceptor* from, const Interceptor* last) {
+  if (from == nullptr) return;
+  if (from != last) notify_transforms(call, from->next(), last);
+  if (from->listening() && from->traits.transforms) from->ran(call);
+}
+
+/// A recorder has to mark a result's free sizes before a tape notes its shape.
+void notify_in_order(const Call& call, bool only_tapes) {
+  const Interceptor* const last = interceptors.transforming ? last_to_hear(call) : nullptr;
+  for (int tapes = only_tapes ? 1 : 0; tapes < 2; ++tapes) {
+    for (Interceptor* one = interceptors.top; one != last; one = one->next()) {
+      if (one->listening() && !one->traits.transforms && one->traits.differentiates == (tapes == 1)) one->ran(call);
+    }
+  }
+  if (interceptors.transforming) notify_transforms(call, interceptors.top, last);
 }
 
 std::vector<NDArray> run_several(const OpDef& op, Operands operands, const void* params) {
   const Promoted promoted(op, operands, params);
   const Inputs inputs = promoted.inputs();
-  if (op.form == Form::custom) return run_custom(op, inputs, *static_cast<const Attrs*>(params));
+  if (op.form == Form::custom) {
+    auto [arrays, outputs] = run_custom(op, inputs, *static_cast<const Attrs*>(params));
+    arrays.resize(outputs);
+    return std::move(arrays);
+  }
   const std::vector<Shape> shapes = op.shapes(inputs, params);
   std::vector<NDArray> outputs;
   if (op.form == Form::composite) {
@@ -244,17 +285,16 @@ void pass_lineage_on(const Call& call) noexcept {
   }
 }
 
-// A recorder has to mark a result's free sizes before a tape notes its shape.
 void notify_listeners(const Call& call) {
-  if (!interceptors.scoped) return for_each_listener([&](Interceptor& one) { one.ran(call); });
-  for (const bool tapes : {false, true}) {
-    for_each_listener([&](Interceptor& one) {
-      if (one.traits.differentiates == tapes) one.ran(call);
-    });
-  }
+  if (interceptors.scoped || interceptors.transforming) return notify_in_order(call, false);
+  for_each_listener([&](Interceptor& one) { one.ran(call); });
 }
 
 bool interceptors_let_run(const Call& call) {
+  if (std::optional<Outputs> taken = run_by_a_transform(call)) {
+    std::ranges::move(taken->arrays, call.outputs.begin());
+    return false;
+  }
   bool runs = true;
   for_each_listener([&](Interceptor& one) { runs = one.lets_run(call) && runs; });
   for (const NDArray& output : runs || call.in_place ? std::span<NDArray>() : call.outputs)
@@ -285,6 +325,20 @@ std::vector<NDArray> dispatch_all(const OpDef& op, Operands operands, const void
   });
 }
 
+Outputs dispatch_whole(const OpDef& op, const Arrays& inputs, const void* params) {
+  if (op.form != Form::custom) {
+    Arrays outputs = dispatch_all(op, operands_of(inputs), params);
+    const std::size_t count = outputs.size();
+    return {std::move(outputs), count};
+  }
+  return as_op(op, [&] {
+    Arrays meant;
+    for (const NDArray& x : inputs) meant.push_back(substituted(x));
+    const OpScope scope(op, Phase::forward);
+    return run_custom(op, Promoted(op, operands_of(meant), params).inputs(), *static_cast<const Attrs*>(params));
+  });
+}
+
 Arrays perform(const Request& request) {
   if (request.targets.empty()) return dispatch_all(request.op, request.operands, request.params);
   request.assigns ? dispatch_assign(request.targets[0], request.operands[0])
@@ -295,10 +349,7 @@ Arrays perform(const Request& request) {
 void annotate(const OpDef& op, std::span<const NDArray> inputs, std::span<NDArray> outputs, const void* params) {
   std::vector<const NDArray*> pointers;
   for (const NDArray& x : inputs) pointers.push_back(&x);
-  const Call call{op, {pointers.data(), static_cast<int>(pointers.size())}, outputs, params};
-  for_each_listener([&](Interceptor& one) {
-    if (one.traits.differentiates) one.ran(call);
-  });
+  notify_in_order({op, {pointers.data(), static_cast<int>(pointers.size())}, outputs, params}, true);
 }
 
 PoolVector<Operand> operands_of(std::span<const NDArray> arrays, std::initializer_list<Operand> leading) {

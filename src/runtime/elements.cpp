@@ -47,6 +47,7 @@ void detail::require_data(std::string_view caller, const NDArray& x, std::string
     fail(caller, "{} is the graph variable \"{}\", which has no elements until its graph runs", what, symbol->name());
   }
   if (is_stale(storage(x))) {
+    if (storage(x).kind == Storage::Kind::example) fail(caller, "{} {}", what, why_stale(storage(x)));
     fail(caller, "{} is stale: it {}; copy_out_of_workspace() keeps an array past its scope", what,
          why_stale(storage(x)));
   }
@@ -136,7 +137,7 @@ void* NDArray::open(std::string_view caller, DType wanted, int wanted_rank, bool
          storage_->read_only ? "read-only" : "a broadcast view");
   }
   // Memory of our own is not scanned, because programs call data() in the loops that fill and read it.
-  if (!writable && storage_->lender != nullptr) detail::require_plain_booleans(caller, *this);
+  if (!writable && detail::lender_of(*storage_.get()) != nullptr) detail::require_plain_booleans(caller, *this);
   announce_read(caller, *this, wanted);
   if (writable) detail::announce_write(*this, true);
   return raw_.bytes();

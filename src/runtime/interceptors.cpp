@@ -1,7 +1,9 @@
 #include <utility>
 
+#include "ndtape/core/workspace.hpp"
 #include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/dispatch/lineage.hpp"
+#include "runtime/arena.hpp"
 
 namespace ndtape::detail {
 
@@ -11,17 +13,31 @@ namespace {
 
 void recount() noexcept {
   InterceptorStack& stack = interceptors;
-  stack.any_listening = stack.scoped = stack.answering = stack.needs_every_op = false;
+  stack.any_listening = stack.scoped = stack.answering = stack.needs_every_op = stack.transforming = false;
   for_each_interceptor([&](const Interceptor& one) {
     stack.answering |= one.traits.answers;
     if (!one.listening()) return;
     stack.any_listening = true;
     stack.scoped |= one.traits.wants_scopes;
+    stack.transforming |= one.traits.transforms;
     stack.needs_every_op |= !one.traits.follows_plans;
   });
   stack.attended = stack.scoped || stack.answering;
   stack.needs_every_op |= stack.answering;
 }
+
+/// Pauses the tapes while it lives.
+struct Paused {
+  explicit Paused(bool forward_mode_too) : all(forward_mode_too) { each(&Interceptor::mute); }
+  ~Paused() { each(&Interceptor::unmute); }
+  void each(void (Interceptor::*act)() noexcept) const {
+    for_each_interceptor([&](Interceptor& one) {
+      if (one.traits.differentiates && (all || !one.traits.transforms)) (one.*act)();
+    });
+  }
+
+  bool all;
+};
 
 }  // namespace
 
@@ -86,21 +102,30 @@ bool is_followed(const NDArray& x) {
 
 bool is_recorded(const NDArray& x) {
   bool recorded = false;
-  for_each_listener(
-      [&](const Interceptor& one) { recorded = recorded || (one.traits.differentiates && one.follows(x)); });
+  NDArray concealed;
+  const NDArray* known = &x;
+  for_each_listener([&](const Interceptor& one) {
+    recorded = recorded || (one.traits.differentiates && one.follows(*known));
+    if (is_example(*known) && one.conceals(storage(*known))) known = &(concealed = one.concealed_by(*known));
+  });
   return recorded;
 }
 
+bool is_example_in_use(const Storage& storage) noexcept {
+  bool in_use = false;
+  for_each_interceptor([&](const Interceptor& one) {
+    in_use = in_use || ((one.listening() || interceptors.recording_bodies > 0) && one.conceals(storage));
+  });
+  return in_use;
+}
+
 void without_recording(FunctionRef<void()> work) {
-  struct Paused {
-    Paused() { each_tape(&Interceptor::mute); }
-    ~Paused() { each_tape(&Interceptor::unmute); }
-    static void each_tape(void (Interceptor::*act)() noexcept) {
-      for_each_interceptor([&](Interceptor& one) {
-        if (one.traits.differentiates) (one.*act)();
-      });
-    }
-  } const paused;
+  const Paused paused(true);
+  work();
+}
+
+void without_tapes(FunctionRef<void()> work) {
+  const Paused paused(false);
   work();
 }
 
@@ -114,13 +139,18 @@ NDArray substituted(const NDArray& x) {
 
 NDArray set_aside(const NDArray& x, const Interceptor& keeper) {
   NDArray copy;
-  {
+  if (is_example(x)) {
+    // Its vmap copies the elements, when it hears of this.
+    const OutsideWorkspaces outside;
+    copy = allocate(raw(x).shape, x.dtype());
+  } else {
     const Unobserved unobserved;
     copy = x.copy_out_of_workspace();
   }
-  for_each_interceptor([&](Interceptor& other) {
-    if (&other != &keeper) other.copied(x, copy);
-  });
+  for (Interceptor* other = interceptors.top; other != nullptr; other = other->next()) {
+    if (other != &keeper) other->copied(x, copy);
+    if (other->conceals(storage(x))) break;
+  }
   return copy;
 }
 
@@ -135,6 +165,17 @@ Unobserved::Unobserved() noexcept : outer_(std::exchange(interceptors.hidden_up_
 
 Unobserved::~Unobserved() {
   interceptors.hidden_up_to = outer_;
+  recount();
+}
+
+Beneath::Beneath(const Interceptor& lowest) noexcept : first_(lowest.serial_), last_(interceptors.last_serial) {
+  change(1);
+}
+
+void Beneath::change(int by) const noexcept {
+  for_each_interceptor([&](Interceptor& one) {
+    if (one.serial_ >= first_ && one.serial_ <= last_ && !one.traits.follows_plans) one.muted_ += by;
+  });
   recount();
 }
 

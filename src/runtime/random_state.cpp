@@ -6,6 +6,7 @@
 #include "ndtape/core/workspace.hpp"
 #include "ndtape/dispatch/make_op.hpp"
 #include "ndtape/dispatch/symbol.hpp"
+#include "ndtape/ops/batch.hpp"
 
 namespace ndtape {
 namespace {
@@ -25,16 +26,35 @@ struct NextState : detail::Definition {
   static constexpr std::string_view name = "next_state";
   static constexpr bool flat = true;
   static constexpr detail::Traits traits{.advances_state = true, .has_effects = true};
-  static Shape shape(detail::Inputs, const Params&) { return {2}; }
+  struct Params {
+    Shape shape;
+    void fields(detail::Fields&) {}
+  };
+  static Shape shape(detail::Inputs, const Params& p) { return detail::joined(p.shape, {2}); }
   static void kernel(const KernelCall& call) {
     std::uint64_t *state = call.input(0).data<std::uint64_t>(), *taken = call.output().data<std::uint64_t>();
     const std::lock_guard lock(state_mutex());
-    taken[0] = state[0];
-    taken[1] = state[1]++;
+    for (std::int64_t i = 0; i < call.output().size; i += 2) {
+      taken[i] = state[0];
+      taken[i + 1] = state[1]++;
+    }
+  }
+  static detail::Arrays batch(const detail::Batch& batch, const Params& p) {
+    if (batch.batched[0]) detail::refuse("vmap cannot draw from a generator whose state differs between examples");
+    return {detail::next_states(batch.inputs[0], detail::joined({batch.count}, p.shape))};
   }
 };
 
 }  // namespace
+
+NDArray detail::next_states(const NDArray& state, const Shape& shape) {
+  const std::lock_guard lock(state_mutex());
+  const NDArray meant = substituted(state);
+  announce_write(meant, false);
+  const Operand operand(meant);
+  const NextState::Params params{shape};
+  return dispatch(private_op<NextState>(), {&operand, 1}, &params);
+}
 
 std::uint64_t detail::draws_so_far(const void* state) {
   const std::lock_guard lock(state_mutex());
@@ -86,13 +106,7 @@ void Generator::set_state(const NDArray& state) {
   state_.assign(state);
 }
 
-NDArray next_state(Generator& generator) {
-  const std::lock_guard lock(state_mutex());
-  const NDArray state = detail::substituted(generator.state_);
-  detail::announce_write(state, false);
-  const Operand operand(state);
-  return detail::dispatch(detail::private_op<NextState>(), {&operand, 1}, &detail::OwnedParams::nothing);
-}
+NDArray next_state(Generator& generator) { return detail::next_states(generator.state_, {}); }
 
 Generator& default_generator() {
   // Never destroyed, so that the destructors of static objects can still draw.

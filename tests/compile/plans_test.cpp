@@ -135,7 +135,7 @@ TEST(Plans, AreProfiledStepByStep) {
   profiler.stop();
   std::vector<std::string> names;
   for (const ProfileRow& row : profiler.rows()) names.push_back(row.op);
-  EXPECT_THAT(names, ::testing::UnorderedElementsAre("fused(multiply, add, tanh)", "sum"));
+  EXPECT_THAT(names, ::testing::ElementsAre("fused(multiply, add, tanh, sum)"));
   EXPECT_EQ(calls, 1);
 }
 

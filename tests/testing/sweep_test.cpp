@@ -123,6 +123,68 @@ TEST_P(Sweep, RunsInASavedAndReloadedGraph) {
   }
 }
 
+TEST_P(Sweep, HasAForwardRuleThatIsTheAdjointOfItsGradient) {
+  random::Generator generator(2);
+  const auto noise_like = [&](const NDArray& x) {
+    return detail::is_inexact(x.dtype()) ? generator.normal(x.shape(), x.dtype()) : NDArray();
+  };
+  const auto inner = [](const NDArray& a, const NDArray& b) { return sum(real(conj(a) * b)).item<double>(); };
+  for (const Sample* sample : rows) {
+    std::vector<NDArray> tangents;
+    for (const NDArray& x : sample->inputs) tangents.push_back(noise_like(x));
+    if (std::ranges::none_of(tangents, &NDArray::defined)) continue;
+    for (std::size_t output = 0; output < sample->outputs.size(); ++output) {
+      const NDArray upstream = noise_like(sample->outputs[output]);
+      if (!upstream.defined()) continue;
+      const auto f = [&](const std::vector<NDArray>& x) { return op.run(x, sample->attrs)[output]; };
+      const std::vector<NDArray> gradients = vjp(f, sample->inputs, upstream).derivative;
+      double expected = 0;
+      for (std::size_t i = 0; i < tangents.size(); ++i)
+        expected += tangents[i].defined() ? inner(gradients[i], tangents[i]) : 0;
+      const double tolerance = std::sqrt(detail::epsilon(upstream.dtype())) * (1 + std::abs(expected));
+      EXPECT_NEAR(inner(upstream, jvp(f, sample->inputs, tangents).derivative), expected, tolerance) << sample->label;
+    }
+  }
+}
+
+TEST_P(Sweep, IsBatchedAsALoopWouldRunIt) {
+  random::Generator generator(3);
+  for (const Sample* sample : rows) {
+    const std::vector<NDArray> other = sample->redraw(generator);
+    const std::size_t count = other.size();
+    // Each input alone, and then all of them.
+    for (std::size_t mapped = 0; count > 0 && mapped <= count; ++mapped) {
+      std::vector<NDArray> second = sample->inputs, batch = second;
+      VmapOptions options{std::vector<std::optional<int>>(count)};
+      for (std::size_t i = 0; i < count; ++i) {
+        if (mapped != count && mapped != i) continue;
+        second[i] = other[i];
+        batch[i] = stack({batch[i], other[i], batch[i]});
+        options.axes[i] = 0;
+      }
+      const auto f = [&](const std::vector<NDArray>& x) { return op.run(x, sample->attrs); };
+      std::vector<NDArray> ones, twos, found;
+      if (error_of([&] { twos = f(second); }) != "no error") continue;
+      ones = f(sample->inputs);
+      if (const std::string error = error_of([&] { found = vmap(f, options)(batch); }); error != "no error") {
+        // Sizes, and lists, cannot differ between examples.
+        const bool maps_integers = std::ranges::any_of(options.axes, [&](const auto& axis) {
+          return axis && !detail::is_inexact(batch[&axis - options.axes.data()].dtype());
+        });
+        EXPECT_TRUE(sample->sized_by_data ||
+                    (maps_integers && definition_of(op).form == detail::OpDef::Form::composite) ||
+                    op.name().starts_with("list_"))
+            << sample->label << ": " << error;
+        EXPECT_THAT(error, ::testing::HasSubstr("vmap")) << sample->label;
+        continue;
+      }
+      for (std::size_t i = 0; i < ones.size(); ++i)
+        EXPECT_THAT(found[i], testing::AllClose(stack({ones[i], twos[i], ones[i]})))
+            << sample->label << ", input " << mapped;
+    }
+  }
+}
+
 TEST(SweepGradients, MatchPyTorch) {
   int compared = 0;
   for (const Sample& sample : samples()) {

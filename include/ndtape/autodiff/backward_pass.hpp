@@ -202,7 +202,8 @@ class BackwardPass final : private Backward {
     const Use& use = entry_uses_[input];
     require_own_thread(use);
     // Whoever watches rules is to be shown this one's gradient apart from the others.
-    if (!use.broadcast && (!interceptors.scoped || is_compiling())) return add_in_place(store_.writable(use));
+    if (!use.broadcast && (!interceptors.scoped || interceptors.transforming || is_compiling()))
+      return add_in_place(store_.writable(use));
     const NDArray gradient = zeros(layout(input).shape, tape_.slots.at(use.slot).dtype);
     add_in_place(gradient);
     add(input, gradient);

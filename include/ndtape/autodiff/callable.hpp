@@ -101,6 +101,45 @@ template <class F> auto on_lists(F& f) {
   return [&f](const Arrays& arrays) { return call_with(f, arrays); };
 }
 
+/// How a transform that gives what its function gives is called: with arrays one by one, or with a std::vector.
+template <class F, class... Args> struct Signature {
+  static constexpr bool is_list = sizeof...(Args) == 1 && (std::is_same_v<Args, Arrays> && ...);
+  static constexpr bool fits = [] {
+    if constexpr ((std::is_base_of_v<NDArray, Args> && ...)) {
+      return std::is_invocable_v<F&, std::conditional_t<true, NDArray&, Args>...>;
+    } else if constexpr (is_list) {
+      return std::is_invocable_v<F&, Arrays&>;
+    } else {
+      return false;
+    }
+  }();
+
+  static auto call(F& f, Arrays& x) {
+    if constexpr (is_list) {
+      return f(x);
+    } else {
+      return
+          [&]<std::size_t... I>(std::index_sequence<I...>) { return f(x[I]...); }(std::index_sequence_for<Args...>());
+    }
+  }
+  /// `f` as a function from a list to a list. It refers to `f`.
+  static auto on_lists(F& f) {
+    return [&f](Arrays x) {
+      if constexpr (std::is_void_v<decltype(call(f, x))>) {
+        call(f, x);
+        return Arrays();
+      } else {
+        return as_arrays(call(f, x));
+      }
+    };
+  }
+  /// The list as the type that `f` returns.
+  template <class List> static auto result(List arrays) {
+    using Given = decltype(call(std::declval<F&>(), std::declval<Arrays&>()));
+    return from_arrays<std::conditional_t<std::is_base_of_v<NDArray, Given>, NDArray, Given>>(std::move(arrays));
+  }
+};
+
 /// `f(x)`, every array of which is defined. An Error that names no op gets the caller's name.
 inline Arrays call(std::string_view caller, ArraysFunction f, const Arrays& x) {
   try {

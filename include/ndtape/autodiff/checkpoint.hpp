@@ -148,10 +148,17 @@ struct Checkpoint : Definition {
 };
 
 template <class = CompiledOnce> Arrays run_checkpointed(const SharedFunction& f, const Arrays& arguments) {
-  bool taped = false;
-  for_each_listener([&](const Interceptor& one) { taped |= one.traits.differentiates; });
+  // A tape could not repeat the calls that a later transform makes for the function.
+  bool taped = false, transformed = false, hidden = false;
+  for_each_listener([&](const Interceptor& one) {
+    const bool is_tape = one.traits.differentiates && !one.traits.transforms;
+    taped |= is_tape;
+    hidden |= is_tape && transformed;
+    transformed |= one.traits.transforms;
+  });
   const auto with_data = [](const NDArray& x) { return has_data(x); };
-  if (!taped || interceptors.answering || interceptors.records_free_sizes || !std::ranges::all_of(arguments, with_data))
+  if (!taped || hidden || interceptors.answering || interceptors.records_free_sizes ||
+      !std::ranges::all_of(arguments, with_data))
     return (*f)(arguments);
 
   // It is made on first use, and would then pass for the function's own.
@@ -160,7 +167,7 @@ template <class = CompiledOnce> Arrays run_checkpointed(const SharedFunction& f,
   const auto nothing = [](const Storage&) { return false; };
   CaptureFinder finder(nothing);
   Arrays inputs, outputs;
-  without_recording([&] { outputs = finder.run(f, arguments, false); });
+  without_tapes([&] { outputs = finder.run(f, arguments, false); });
   params.ended = {};
   for (std::int32_t i = 0; i < finder.found.size(); ++i) {
     const CaptureFinder::Captured& x = finder.found.at(i);

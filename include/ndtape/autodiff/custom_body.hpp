@@ -60,6 +60,10 @@ struct CustomOpOptions {
   std::vector<DType> dtypes = {};
   /// The op's attributes and their defaults. If there are any, a call may give no others.
   Attrs attrs = {};
+  /// The outputs' tangents from the inputs', for forward mode. Without it they are worked out from the backward.
+  std::function<std::vector<NDArray>(const std::vector<NDArray>& tangents, const std::vector<NDArray>& outputs,
+                                     const std::vector<NDArray>& inputs, const Attrs& attrs)>
+      forward_rule = {};
 };
 
 namespace detail {
@@ -116,16 +120,24 @@ class ForwardGuard final : public Interceptor {
 /// Notices a backward that takes values out of arrays which an outer tape follows.
 class RawReads final : public Interceptor {
  public:
-  RawReads() {
+  /// Ends a rule that cannot go on as it is, and has to run as the forward of an op of its own.
+  struct Stop {};
+
+  /// It stops at an example of a vmap, and with `stops` at any array.
+  explicit RawReads(bool stops = false) : stops_(stops) {
     if (interceptors.any_listening) attach();
   }
   void before_read(const NDArray& x) override {
+    if (stops_ || is_example(x)) throw Stop();
     any = true;
     seen = seen || is_followed(x);
   }
 
   /// Whether it read any array, and one that is followed.
   bool any = false, seen = false;
+
+ private:
+  bool stops_;
 };
 
 /// In memory of its own, which nothing else can see or change.
@@ -160,6 +172,11 @@ class Custom final : public CustomBody {
         static_cast<const Custom&>(*self.custom).gradients(self, pass, as<Attrs>(attrs));
       };
     }
+    if (options.forward_rule) {
+      op->tangents = [](const Call& call, const Arrays& given) {
+        return static_cast<const Custom&>(*call.op.custom).tangents(call, given);
+      };
+    }
     auto body = std::make_unique<Custom>(name, std::move(forward), std::move(backward), options);
     body->captures_nothing = self_contained;
     op->custom = std::move(body);
@@ -170,6 +187,7 @@ class Custom final : public CustomBody {
     return std::find(options_.dtypes.begin(), options_.dtypes.end(), dtype) != options_.dtypes.end();
   }
   bool has_shape_rule() const override { return static_cast<bool>(options_.shape_rule); }
+  bool has_forward_rule() const override { return static_cast<bool>(options_.forward_rule); }
 
   Attrs with_defaults(const Attrs& given) const override {
     if (options_.attrs.empty()) return given;
@@ -189,7 +207,7 @@ class Custom final : public CustomBody {
     return options_.shape_rule(specs, attrs);
   }
 
-  Result run(Inputs inputs, const Attrs& attrs) const override {
+  Outputs run(Inputs inputs, const Attrs& attrs) const override {
     check_dtypes(inputs);
     const std::optional expected = has_shape_rule() ? std::optional(infer(inputs, attrs)) : std::nullopt;
     const bool observed = interceptors.any_listening;
@@ -203,7 +221,7 @@ class Custom final : public CustomBody {
     }
     if (observed) guard.emplace();
     OpContext context(attrs);
-    Result result{forward_(context, arguments), 0};
+    Outputs result{forward_(context, arguments), 0};
     arguments.clear();
     result.outputs = result.arrays.size();
     std::move(context.saved_.begin(), context.saved_.end(), std::back_inserter(result.arrays));
@@ -211,7 +229,8 @@ class Custom final : public CustomBody {
       if (!array.defined()) refuse("its forward returned or saved an undefined array");
       require_data(unnamed, array, "an array that its forward returned or saved");
       // Unless a tape is to save it, an output that was filled through a pointer can stay where it is.
-      if (observed || !Internals::storage(array).unique() || storage(array).lender != nullptr || !array.is_contiguous())
+      if (observed || !Internals::storage(array).unique() || lender_of(storage(array)) != nullptr ||
+          !array.is_contiguous())
         make_private(array);
     }
     if (expected) check_outputs({result.arrays.data(), result.outputs}, *expected);
@@ -242,8 +261,14 @@ class Custom final : public CustomBody {
     const auto any_recorded = [](const Arrays& arrays) { return std::ranges::any_of(arrays, is_recorded); };
     const bool as_step = is_compiling() && reads_raw_ && !any_recorded(g) && !any_recorded(y) && !any_recorded(x);
     RawReads raw_reads;
-    Arrays result = as_step ? backward_as_step(op, context, g, y, x) : backward_(context, g, y, x);
+    std::optional<Arrays> direct;
+    try {
+      if (!as_step) direct = backward_(context, g, y, x);
+    } catch (const RawReads::Stop&) {
+      raw_reads.seen = false;
+    }
     raw_reads.detach();
+    Arrays result = direct ? std::move(*direct) : backward_as_step(op, context, g, y, x);
     if (raw_reads.any) reads_raw_ = true;
     check_gradients(result, context, y, x);
     for (int i = 0; i < backward.num_inputs(); ++i) {
@@ -256,8 +281,41 @@ class Custom final : public CustomBody {
     }
   }
 
+  Arrays tangents(const Call& call, const Arrays& given) const {
+    const int inputs = call.inputs.size(), outputs = static_cast<int>(call.outputs.size()) - call.intermediates;
+    Arrays all;
+    for (int i = 0; i < inputs; ++i)
+      all.push_back(nth(given, i).defined() ? nth(given, i) : zeros_like(call.inputs[i]));
+    all.insert(all.end(), call.outputs.begin(), call.outputs.begin() + outputs);
+    for (int i = 0; i < inputs; ++i) all.push_back(call.inputs[i]);
+    const auto rule = [owner = call.op.shared_from_this(), attrs = as<Attrs>(call.params), inputs](OpContext&,
+                                                                                                   Arrays x) {
+      // The rule may write to its tangents, which others may share.
+      for (int i = 0; i < std::ssize(x); ++i) nth(x, i) = i < inputs ? nth(x, i).copy() : for_raw_loops(nth(x, i));
+      const Arrays t(x.begin(), x.begin() + inputs), y(x.begin() + inputs, x.end() - inputs);
+      Arrays result =
+          static_cast<const Custom&>(*owner->custom).options_.forward_rule(t, y, {x.end() - inputs, x.end()}, attrs);
+      if (result.size() != y.size())
+        fail(owner->name, "its forward rule returned {} tangents for {} outputs", result.size(), y.size());
+      for (std::size_t i = 0; i < y.size(); ++i) {
+        if (!is_inexact(y[i].dtype())) result[i] = y[i];
+        if (!result[i].defined() || result[i].shape() != y[i].shape())
+          fail(owner->name, "its forward rule must return a tangent of shape {} for output {}", y[i].shape(), i);
+        make_private(result[i]);
+      }
+      return result;
+    };
+    try {
+      const RawReads raw_reads(true);
+      OpContext unused({});
+      return rule(unused, all);
+    } catch (const RawReads::Stop&) {
+      return as_op(call.op.name + " forward rule", rule, {}, {}, true).run(all);
+    }
+  }
+
  private:
-  /// A backward of raw loops cannot be traced, so a plan calls it as the forward of an op of its own.
+  /// A backward of raw loops can be neither traced nor batched, so it is called as the forward of an op of its own.
   Arrays backward_as_step(const OpDef& op, const OpContext& context, const Arrays& g, const Arrays& y,
                           const Arrays& x) const {
     const auto forward = [owner = op.shared_from_this(), attrs = context.attrs_, needed = context.needed_,

@@ -74,16 +74,16 @@ class CustomOp : public Op {
 template <class Forward, class Backward>
   requires(!std::is_same_v<Backward, CustomOpOptions>)
 CustomOp custom_op(std::string_view name, Forward forward, Backward backward, const CustomOpOptions& options = {}) {
-  return CustomOp(detail::make_custom_op(name, detail::as_forward(std::move(forward)),
-                                         detail::as_backward(std::move(backward)), options,
-                                         std::is_empty_v<Forward> && std::is_empty_v<Backward> && !options.shape_rule));
+  return CustomOp(detail::make_custom_op(
+      name, detail::as_forward(std::move(forward)), detail::as_backward(std::move(backward)), options,
+      std::is_empty_v<Forward> && std::is_empty_v<Backward> && !options.shape_rule && !options.forward_rule));
 }
 
 /// An op without a gradient. Asking for one through it is an error.
 template <class Forward>
 CustomOp custom_op(std::string_view name, Forward forward, const CustomOpOptions& options = {}) {
   return CustomOp(detail::make_custom_op(name, detail::as_forward(std::move(forward)), {}, options,
-                                         std::is_empty_v<Forward> && !options.shape_rule));
+                                         std::is_empty_v<Forward> && !options.shape_rule && !options.forward_rule));
 }
 
 }  // namespace ndtape

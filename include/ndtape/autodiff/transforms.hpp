@@ -3,13 +3,13 @@
 // Derivatives of functions. Each works on private copies of the arguments, so an array that the function also captures
 // counts as a constant there, and each can be nested in the others or in a tape.
 
-#include <optional>
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "ndtape/autodiff/arguments.hpp"
-#include "ndtape/ops/joining.hpp"
+#include "ndtape/core/compiled_once.hpp"
 
 namespace ndtape {
 
@@ -17,6 +17,16 @@ namespace ndtape {
 template <class Derivative = NDArray> struct ValueAnd {
   NDArray value;
   Derivative derivative;
+};
+
+/// Forward mode takes a pass for each element of the arguments, and reverse mode for each element of the output.
+enum class Mode : std::uint8_t { automatic, forward, reverse };
+
+struct JacobianOptions {
+  /// By default, the one with fewer directions.
+  Mode mode = Mode::automatic;
+  /// How many directions go through in one batch. By default, as many as fit in about 128 MB.
+  std::int64_t chunk = 0;
 };
 
 namespace detail {
@@ -36,80 +46,6 @@ struct Taped {
   NDArray value;
 };
 
-/// The backward pass is linear in its upstream gradient, so its own gradient by that gives products with the Jacobian.
-class Pushforward {
- public:
-  Pushforward(Taped& taped, bool reusable) : tape_({.reusable = reusable}) {
-    const NDArray& y = taped.value;
-    // Any values would do for a linear map. Uneven ones keep a custom backward away from special cases.
-    const DType dtype = is_inexact(y.dtype()) ? y.dtype() : DType::float64;
-    upstream_ = reshape(linspace(0.5, 1.5, y.size(), {.dtype = dtype}), y.shape());
-    tape_.watch(upstream_);
-    gradients_ = taped.tape.gradient(y, taped.x.watched(), upstream_);
-  }
-
-  NDArray operator()(const Arrays& tangents) { return tape_.gradients(gradients_, {upstream_}, tangents)[0]; }
-  NDArray operator()(std::size_t argument, const NDArray& tangent) {
-    return tape_.gradient(gradients_[argument], upstream_, tangent);
-  }
-
- private:
-  Tape tape_;
-  NDArray upstream_;
-  Arrays gradients_;
-};
-
-/// One vector for each floating or complex argument, in its shape.
-inline void check_vectors(std::string_view caller, const Arrays& x, const Arrays& vectors) {
-  if (vectors.size() != x.size()) fail(caller, "there are {} arguments and {} vectors", x.size(), vectors.size());
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    if (!x[i].defined() || !is_inexact(x[i].dtype())) continue;
-    if (!vectors[i].defined()) fail(caller, "vector {} is undefined", i);
-    if (vectors[i].shape() != x[i].shape())
-      fail(caller, "vector {} has shape {}, and its argument has {}", i, vectors[i].shape(), x[i].shape());
-  }
-}
-
-inline NDArray unit_vector(const NDArray& like, std::int64_t position) {
-  NDArray unit = zeros_like(like);
-  flatten(unit)(position) = 1;
-  return unit;
-}
-
-/// Rows or columns as a Jacobian.
-inline NDArray as_jacobian(const Arrays& parts, int axis, const NDArray& y, const NDArray& x) {
-  const Shape shape = joined(y.shape(), x.shape());
-  return parts.empty() ? zeros(shape, x.dtype()) : reshape(ops::in_dtype(stack(parts, axis), x.dtype()), shape);
-}
-
-inline Arrays jacobians_by_rows(Taped& taped) {
-  const Arrays& x = taped.x.watched();
-  std::vector<Arrays> rows(x.size());
-  for (std::int64_t i = 0; i < taped.value.size(); ++i) {
-    Arrays gradients = taped.tape.gradient(taped.value, x, unit_vector(taped.value, i));
-    for (std::size_t j = 0; j < x.size(); ++j) rows[j].push_back(std::move(gradients[j]));
-  }
-  Arrays result;
-  for (std::size_t j = 0; j < x.size(); ++j) result.push_back(as_jacobian(rows[j], 0, taped.value, x[j]));
-  return result;
-}
-
-/// Nothing where a backward cannot be differentiated, as one of raw loops cannot.
-inline std::optional<Arrays> jacobians_by_columns(Taped& taped) {
-  Pushforward push(taped, true);
-  Arrays result;
-  for (const NDArray& x : taped.x.watched()) {
-    Arrays columns;
-    try {
-      for (std::int64_t i = 0; i < x.size(); ++i) columns.push_back(push(result.size(), unit_vector(x, i)));
-    } catch (const Error&) {
-      return std::nullopt;
-    }
-    result.push_back(as_jacobian(columns, -1, taped.value, x));
-  }
-  return result;
-}
-
 /// An undefined `upstream` stands for ones.
 template <class = CompiledOnce>
 Derived pull_back(std::string_view caller, ArraysFunction f, const Arrays& x, const NDArray& upstream) {
@@ -117,47 +53,13 @@ Derived pull_back(std::string_view caller, ArraysFunction f, const Arrays& x, co
   return {taped.value, taped.x.widened(taped.tape.gradient(taped.value, taped.x.watched(), upstream))};
 }
 
-template <class = CompiledOnce> ValueAnd<> push_forward(ArraysFunction f, const Arrays& x, const Arrays& tangents) {
-  check_vectors("jvp", x, tangents);
-  Taped taped("jvp", f, x, false);
-  return {taped.value, Pushforward(taped, false)(taped.x.narrowed(tangents))};
-}
-
-template <class = CompiledOnce> Derived hessian_product(ArraysFunction f, const Arrays& x, const Arrays& directions) {
-  check_vectors("hvp", x, directions);
-  Tape outer;
-  const Arguments arguments("hvp", x, outer);
-  const auto [value, gradients] = pull_back("hvp", f, arguments.all(), {});
-  return {value, arguments.widened(outer.gradients(arguments.narrowed(gradients), arguments.watched(),
-                                                   arguments.narrowed(directions)))};
-}
-
-template <class = CompiledOnce> Derived jacobians(std::string_view caller, ArraysFunction f, const Arrays& x) {
-  Taped taped(caller, f, x, true);
-  const Tape::Pause done = taped.tape.pause();
-  std::int64_t columns = 0;
-  bool any_complex = is_complex(taped.value.dtype());
-  for (const NDArray& argument : taped.x.watched()) {
-    columns += argument.size();
-    any_complex |= is_complex(argument.dtype());
-  }
-  if (any_complex)
-    fail(caller, "a complex function has no single Jacobian; pass real and imaginary parts, or use vjp or jvp");
-  std::optional<Arrays> result;
-  if (columns < taped.value.size()) result = jacobians_by_columns(taped);
-  return {taped.value, taped.x.widened(result ? std::move(*result) : jacobians_by_rows(taped))};
-}
-
-template <class = CompiledOnce> NDArray hessian_of(ArraysFunction f, const NDArray& x) {
-  const auto gradient = [&](const Arrays& at) { return pull_back("hessian", f, at, {}).derivative; };
-  return jacobians("hessian", gradient, {x}).derivative[0];
-}
-
 extern template Derived pull_back<>(std::string_view, ArraysFunction, const Arrays&, const NDArray&);
-extern template ValueAnd<> push_forward<>(ArraysFunction, const Arrays&, const Arrays&);
-extern template Derived hessian_product<>(ArraysFunction, const Arrays&, const Arrays&);
-extern template Derived jacobians<>(std::string_view, ArraysFunction, const Arrays&);
-extern template NDArray hessian_of<>(ArraysFunction, const NDArray&);
+
+// These build on forward mode and vmap, whose headers would slow every program's compilation.
+ValueAnd<> jacobian_product(ArraysFunction f, const Arrays& x, const Arrays& tangents);
+Derived hessian_product(ArraysFunction f, const Arrays& x, const Arrays& directions);
+Derived jacobians(std::string_view caller, ArraysFunction f, const Arrays& x, const JacobianOptions& options);
+NDArray hessian_of(ArraysFunction f, const NDArray& x, const JacobianOptions& options);
 
 inline ValueAnd<> only(Derived derived) { return {std::move(derived.value), std::move(derived.derivative[0])}; }
 
@@ -165,7 +67,7 @@ enum class Transform { gradient, jacobian };
 
 template <class F, Transform Kind, bool WithValue> class Transformed {
  public:
-  explicit Transformed(F f) : f_(std::move(f)) {}
+  explicit Transformed(F f, const JacobianOptions& options = {}) : f_(std::move(f)), options_(options) {}
 
   auto operator()(const NDArray& x) const { return result(only(derive({x}))); }
   auto operator()(const Arrays& x) const { return result(derive(x)); }
@@ -178,7 +80,7 @@ template <class F, Transform Kind, bool WithValue> class Transformed {
  private:
   Derived derive(const Arrays& x) const {
     if (Kind == Transform::gradient) return pull_back(WithValue ? "value_and_grad" : "grad", on_lists(f_), x, {});
-    return jacobians(WithValue ? "value_and_jacobian" : "jacobian", on_lists(f_), x);
+    return jacobians(WithValue ? "value_and_jacobian" : "jacobian", on_lists(f_), x, options_);
   }
   template <class Derivative> static auto result(ValueAnd<Derivative> both) {
     if constexpr (WithValue) {
@@ -189,6 +91,7 @@ template <class F, Transform Kind, bool WithValue> class Transformed {
   }
 
   mutable F f_;
+  JacobianOptions options_;
 };
 
 }  // namespace detail
@@ -202,24 +105,26 @@ template <class F> auto value_and_grad(F f) {
   return detail::Transformed<F, detail::Transform::gradient, true>(std::move(f));
 }
 
-/// The function that gives f's Jacobian for each argument, in the output's shape followed by the argument's. It takes
-/// one pass for each element of the arguments or of the output, whichever are fewer.
-template <class F> auto jacobian(F f) {
-  return detail::Transformed<F, detail::Transform::jacobian, false>(std::move(f));
+/// The function that gives f's Jacobian for each argument, in the output's shape followed by the argument's. It may
+/// call `f` more than once, with the same random draws, and keeps the writes of the last call only.
+template <class F> auto jacobian(F f, const JacobianOptions& options = {}) {
+  return detail::Transformed<F, detail::Transform::jacobian, false>(std::move(f), options);
 }
 
 /// The same with the value: `auto [y, j] = value_and_jacobian(f)(x)`.
-template <class F> auto value_and_jacobian(F f) {
-  return detail::Transformed<F, detail::Transform::jacobian, true>(std::move(f));
+template <class F> auto value_and_jacobian(F f, const JacobianOptions& options = {}) {
+  return detail::Transformed<F, detail::Transform::jacobian, true>(std::move(f), options);
 }
 
-/// The function that gives the second derivatives of sum(f), in the argument's shape twice over.
-template <class F> auto hessian(F f) {
+/// The function that gives the second derivatives of sum(f), in the argument's shape twice over. By default it is
+/// forward mode over reverse mode.
+template <class F> auto hessian(F f, const JacobianOptions& options = {}) {
   struct Hessian {
-    NDArray operator()(const NDArray& x) const { return detail::hessian_of(detail::on_lists(f), x); }
+    NDArray operator()(const NDArray& x) const { return detail::hessian_of(detail::on_lists(f), x, options); }
     mutable F f;
+    JacobianOptions options;
   };
-  return Hessian{std::move(f)};
+  return Hessian{std::move(f), options};
 }
 
 /// f(x), and `upstream` times its Jacobian: the gradient of sum(f(x) · upstream).
@@ -230,12 +135,12 @@ template <class F> ValueAnd<std::vector<NDArray>> vjp(F&& f, const std::vector<N
   return detail::pull_back("vjp", detail::on_lists(f), x, upstream);
 }
 
-/// f(x), and its Jacobian times `tangent`: how fast f changes along it.
+/// f(x), and its Jacobian times `tangent`: how fast f changes along it. It keeps no tape.
 template <class F> ValueAnd<> jvp(F&& f, const NDArray& x, const NDArray& tangent) {
-  return detail::push_forward(detail::on_lists(f), {x}, {tangent});
+  return detail::jacobian_product(detail::on_lists(f), {x}, {tangent});
 }
 template <class F> ValueAnd<> jvp(F&& f, const std::vector<NDArray>& x, const std::vector<NDArray>& tangents) {
-  return detail::push_forward(detail::on_lists(f), x, tangents);
+  return detail::jacobian_product(detail::on_lists(f), x, tangents);
 }
 
 /// f(x), and the Hessian of sum(f) times `direction`, without forming the Hessian.

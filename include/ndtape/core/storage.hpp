@@ -12,10 +12,23 @@ struct Lender {
   virtual ~Lender() = default;
 };
 
+/// What an interceptor keeps with a storage, for as long as that lives. Attachments stand before the storage's lender.
+struct Attachment : Lender {
+  explicit Attachment(const void* keeper) noexcept : owner(keeper) {}
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment() override { delete next; }
+
+  const void* owner;
+  Lender* next = nullptr;
+  bool is_last = true;
+};
+
 /// The header of the memory behind an array and its views.
 struct Storage {
   /// A symbolic one has no data, and its lender is a Symbol. One in a workspace has data until its scope closes.
-  enum class Kind : std::uint8_t { plain, symbolic, in_workspace };
+  /// An example stands for one of a batch, and only ops within its `vmap` can use it.
+  enum class Kind : std::uint8_t { plain, symbolic, in_workspace, example };
 
   std::atomic<std::int32_t> references{1};
   /// Which layer parameter this is, or was computed from. See dispatch/lineage.hpp for this and `lineage`.
@@ -43,7 +56,32 @@ struct Storage {
   bool self_overlapping = false;
   /// Optimisers leave it alone.
   bool frozen = false;
+  /// `lender` is an Attachment.
+  bool has_attachments = false;
 };
+
+/// The storage takes it over. It must lie outside any workspace, and no other thread may be using it.
+inline void attach_to(Storage& memory, Attachment* attachment) noexcept {
+  attachment->is_last = !std::exchange(memory.has_attachments, true);
+  attachment->next = std::exchange(memory.lender, attachment);
+}
+
+/// The latest attachment of this owner, or null.
+inline Attachment* attachment_of(const Storage& memory, const void* owner) noexcept {
+  auto* one = memory.has_attachments ? static_cast<Attachment*>(memory.lender) : nullptr;
+  while (one != nullptr && one->owner != owner) one = one->is_last ? nullptr : static_cast<Attachment*>(one->next);
+  return one;
+}
+
+/// Null for memory of the library's own.
+inline Lender* lender_of(const Storage& memory) noexcept {
+  Lender* lender = memory.lender;
+  for (bool attached = memory.has_attachments; attached;) {
+    attached = !static_cast<Attachment*>(lender)->is_last;
+    lender = static_cast<Attachment*>(lender)->next;
+  }
+  return lender;
+}
 
 /// Uninitialised memory, aligned for any SIMD load, with one reference. Refuses when memory runs out.
 Storage* allocate_storage(std::size_t bytes);

@@ -12,6 +12,8 @@
 //
 // `result_type(DType computed [, const Params& [, int output]])` is for outputs of another dtype, and
 // `compute_type(DType promoted, const Params&)` for ops whose attributes choose the kernel.
+// Forward mode and vmap follow from the gradient rule and the constants below. An op that those do not describe may
+// have `batch(const Batch&, Params)`, which ops/batch.hpp explains, and `tangents(const Call&, const Arrays&)`.
 // A gradient rule that returns an undefined array means zero. Shape rules must pass unknown sizes (-1) through. They
 // only see an unknown rank if they set `any_rank`.
 
@@ -41,6 +43,8 @@ struct Traits {
   bool advances_state = false;
   /// It does more than give its outputs, so a plan neither drops it nor merges it with a repeat.
   bool has_effects = false;
+  /// It may read arrays besides its inputs, so a plan repeats it even on constants.
+  bool reads_anything = false;
   /// It reads its inputs' shapes and not their elements.
   bool shapes_only = false;
   /// It says that its result is meant as a constant.
@@ -48,6 +52,9 @@ struct Traits {
   /// A composite op that is given half types as they are, and sees to it that it rounds once.
   bool takes_halves = false;
 };
+
+/// How an op depends on its promoted inputs, which for a linear one is its forward rule too.
+enum class Linearity : std::uint8_t { none, in_all_together, in_each_of_two };
 
 struct Definition {
   using Params = NoParams;
@@ -70,6 +77,11 @@ struct Definition {
   /// The gradient is zero wherever it exists.
   static constexpr bool flat = false;
   static constexpr bool any_rank = false;
+  static constexpr Linearity linearity = Linearity::none;
+  /// It works on the last axes of inputs of one rank, and any axes before those are a batch.
+  static constexpr bool batches_leading_axes = false;
+  /// The inputs whose first axis, like that of the outputs, lists independent examples.
+  static constexpr InputSet example_rows{};
   static constexpr Traits traits{};
 };
 

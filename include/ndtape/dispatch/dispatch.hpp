@@ -23,6 +23,13 @@ std::vector<NDArray> dispatch_all(const OpDef& op, Operands operands, const void
 /// Runs an op and writes its outputs over `outputs`, as if the inputs had been copied first.
 void dispatch_into(const OpDef& op, std::span<const NDArray> outputs, Operands operands, const void* params);
 
+/// Runs a kernel or a custom op on promoted inputs, and also gives what a custom op saves.
+Outputs dispatch_whole(const OpDef& op, const Arrays& inputs, const void* params);
+
+/// The states for so many draws, in an array of this shape and 2, after which a generator's `state` has moved past
+/// them.
+NDArray next_states(const NDArray& state, const Shape& shape);
+
 /// Writes `source`, broadcast and converted, over `target`.
 void dispatch_assign(const NDArray& target, const Operand& source);
 /// Tells tapes that `outputs`, which were computed where they did not look, follow from `inputs` by this op's rule.

@@ -1,7 +1,8 @@
 #pragma once
 
 // Each thread has one stack of interceptors, and dispatch offers every call to it. An interceptor may answer a call in
-// the kernel's place, or watch it run. Tapes, tracers, substitutions, the profiler and the guards are all interceptors.
+// the kernel's place, or watch it run. Tapes, forward mode, vmap, tracers, substitutions, the profiler and the guards
+// are all interceptors.
 
 #include <atomic>
 #include <cstdint>
@@ -33,6 +34,13 @@ struct Request {
   bool assigns = false;
 };
 
+/// All that a kernel or a custom op gives.
+struct Outputs {
+  /// The outputs, and after them what a custom op's forward saved for its backward.
+  Arrays arrays;
+  std::size_t outputs;
+};
+
 /// Dispatches it, and gives the outputs unless it has targets.
 Arrays perform(const Request& request);
 
@@ -58,7 +66,7 @@ struct InterceptorTraits {
   bool answers = false;
   /// It is told of scopes and asked about kernels, which slows every op a little.
   bool wants_scopes = false;
-  /// It is a tape, so `without_recording` pauses it.
+  /// It is a tape or forward mode, so `without_recording` pauses it.
   bool differentiates = false;
   /// It claims the arrays that it follows, to learn of work on other threads. See lineage.hpp.
   bool claims = false;
@@ -67,6 +75,8 @@ struct InterceptorTraits {
   bool vets_results = false;
   /// Hearing of a plan's steps is enough for it, so compiled functions need not run op by op.
   bool follows_plans = false;
+  /// It meets a call with calls of its own, which only older interceptors hear. It is told after those.
+  bool transforms = false;
 };
 
 class Interceptor {
@@ -85,6 +95,12 @@ class Interceptor {
 
   /// A kernel or a custom op's forward is about to run, unless this says false. Its outputs then hold zeros.
   virtual bool lets_run(const Call&) { return true; }
+  /// The outputs of a kernel or a custom op that it has run in its own way; none for a write.
+  virtual std::optional<Outputs> run_instead(const Call&) { return std::nullopt; }
+  /// Whether a storage stands for one of its examples. Older interceptors hear of no call that involves one.
+  virtual bool conceals(const Storage&) const { return false; }
+  /// What older interceptors know in place of an array that it conceals.
+  virtual NDArray concealed_by(const NDArray&) const { return {}; }
   /// An op has run. Those that a composite op is made of are reported before it.
   virtual void ran(const Call&) {}
   /// Whether it traces what is computed from `x`. A write that involves such an array reaches it in the two steps of
@@ -132,6 +148,7 @@ class Interceptor {
   const InterceptorTraits traits;
 
  private:
+  friend class Beneath;
   friend class OpScope;
 
   int muted_ = 0;
@@ -147,6 +164,10 @@ struct InterceptorStack {
   bool any_listening = false;
   /// Whether one that listens wants scopes, one answers, and either of those.
   bool scoped = false, answering = false, attended = false;
+  /// Whether one that listens transforms.
+  bool transforming = false;
+  /// How deep the thread is in traces that run no kernel, and take every array from outside as an input.
+  int recording_bodies = 0;
   /// Whether one answers, or listens and cannot follow plans.
   bool needs_every_op = false;
   /// Whether a recorder has met a free size, and is now within a composite op, whose parts hold for one size only.
@@ -177,7 +198,9 @@ template <class F> void for_each_listener(const F& f) {
   });
 }
 
-/// Whether a listening interceptor follows `x`; and whether a tape does.
+inline bool is_example(const NDArray& x) noexcept { return x.defined() && storage(x).kind == Storage::Kind::example; }
+
+/// Whether a listening interceptor follows `x`; and whether a tape or forward mode does.
 bool is_followed(const NDArray& x);
 bool is_recorded(const NDArray& x);
 
@@ -192,8 +215,10 @@ inline FreeSizes recorded_free_sizes(const NDArray& x) {
   return free;
 }
 
-/// Runs `work` with all of this thread's tapes paused.
+/// Runs `work` with all of this thread's tapes paused, and forward mode too.
 void without_recording(FunctionRef<void()> work);
+/// The same with forward mode going on.
+void without_tapes(FunctionRef<void()> work);
 
 /// The array that stands in for `x`, or `x` itself.
 NDArray substituted(const NDArray& x);
@@ -238,6 +263,20 @@ class Unobserved {
 
  private:
   std::uint64_t outer_;
+};
+
+/// Stops an interceptor and all later ones from listening until the scope ends, but for profilers.
+class Beneath {
+ public:
+  explicit Beneath(const Interceptor& lowest) noexcept;
+  ~Beneath() { change(-1); }
+  Beneath(const Beneath&) = delete;
+  Beneath& operator=(const Beneath&) = delete;
+
+ private:
+  void change(int by) const noexcept;
+
+  std::uint64_t first_, last_;
 };
 
 /// While one lives, the thread reads free sizes as they are: -1 in a graph, and the example's in a recording. It is for

@@ -165,6 +165,12 @@ template <class Def> std::shared_ptr<OpDef> make_op() {
   op->flat = Def::flat;
   op->any_rank = Def::any_rank;
   op->traits = Def::traits;
+  op->linearity = Def::linearity;
+  op->batches_leading_axes = Def::batches_leading_axes;
+  op->example_rows = Def::example_rows;
+  if constexpr (requires { &Def::tangents; }) op->tangents = &Def::tangents;
+  if constexpr (requires(const Batch& b, const typename Def::Params& p) { Def::batch(b, p); })
+    op->batch = [](const Batch& b, const void* p) { return Def::batch(b, as<typename Def::Params>(p)); };
   op->params = &params_type<typename Def::Params>;
   set_types<Def>(*op);
   set_form<Def>(*op);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ndtape/dispatch/definition.hpp"
+#include "ndtape/dispatch/interceptor.hpp"
 #include "ndtape/dispatch/op.hpp"
 
 namespace ndtape::detail {
@@ -13,15 +14,11 @@ namespace ndtape::detail {
 /// In the error for differentiating a custom backward that cannot be.
 inline constexpr std::string_view no_higher_derivative = "it has no higher derivative";
 
+struct Batch;
+
 /// The part of a custom op that dispatch needs.
 class CustomBody {
  public:
-  struct Result {
-    /// The outputs, and after them what the forward saved for the backward.
-    std::vector<NDArray> arrays;
-    std::size_t outputs;
-  };
-
   virtual ~CustomBody() = default;
   /// Whether the dtype is among those that the op was made with.
   virtual bool lists(DType dtype) const = 0;
@@ -29,7 +26,8 @@ class CustomBody {
   /// Refuses a name that the op does not declare.
   virtual Attrs with_defaults(const Attrs& given) const = 0;
   virtual std::vector<ArraySpec> infer(Inputs inputs, const Attrs& attrs) const = 0;
-  virtual Result run(Inputs inputs, const Attrs& attrs) const = 0;
+  virtual Outputs run(Inputs inputs, const Attrs& attrs) const = 0;
+  virtual bool has_forward_rule() const = 0;
 
   /// Whether its functions capture nothing. If they do and it was made during a trace, that may not outlive the trace.
   bool captures_nothing = false;
@@ -68,6 +66,9 @@ struct OpDef : std::enable_shared_from_this<OpDef> {
 
   int updated_inputs = 0;
   Traits traits;
+  Linearity linearity = Linearity::none;
+  bool batches_leading_axes = false;
+  InputSet example_rows;
 
   const ParamsType* params = nullptr;
   DType (*compute_type)(DType promoted, const void* params) = nullptr;
@@ -83,6 +84,10 @@ struct OpDef : std::enable_shared_from_this<OpDef> {
   Saves saves[last_rule + 1];
   /// Null for an op without a rule.
   void (*gradients)(const OpDef&, Backward&, const void* params) = nullptr;
+  /// The outputs' tangents from the inputs', where an undefined array is zero; and the outputs for a batch. Both are
+  /// null for most ops.
+  Arrays (*tangents)(const Call&, const Arrays& given) = nullptr;
+  Arrays (*batch)(const Batch&, const void* params) = nullptr;
 
   mutable std::atomic<Kernel> kernels[backend_count][dtype_count] = {};
   /// Built-in kernels that read inputs of any real dtype, converting a few elements at a time. Those of element-wise

@@ -78,6 +78,8 @@ class OwnedParams {
     type.from_attrs(memory->data, attrs);
     memory_ = std::move(memory);
   }
+  OwnedParams(const OwnedParams& other)
+      : OwnedParams(other.type_ != nullptr ? OwnedParams(*other.type_, other.get()) : OwnedParams()) {}
   OwnedParams(OwnedParams&&) noexcept = default;
   OwnedParams& operator=(OwnedParams other) noexcept {
     std::swap(type_, other.type_);

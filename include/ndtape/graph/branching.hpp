@@ -40,6 +40,10 @@ std::optional<Arrays> intercepted(std::optional<Arrays> (Interceptor::*answer)(c
   return std::nullopt;
 }
 
+/// Control flow whose predicate differs between the examples of a vmap.
+Arrays cond_per_example(const Branches& branches);
+Arrays loop_per_example(const Loop& loop, const NDArray& predicate);
+
 /// Gives each array memory that nothing else has.
 inline Arrays unshared(Arrays arrays) {
   for (NDArray& x : arrays) {

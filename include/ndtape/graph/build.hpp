@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "ndtape/autodiff/scanning.hpp"
 #include "ndtape/dispatch/symbol.hpp"
 #include "ndtape/graph/graph_data.hpp"
 
@@ -130,7 +131,7 @@ inline void add_output(GraphData& graph, ValueId value) {
   if (std::find(marked.begin(), marked.end(), value) == marked.end()) marked.push_back(value);
 }
 
-/// The blocks of one cond or while_loop while they are built. Unless its node is added, they are discarded.
+/// The blocks of one cond, while_loop or scan while they are built. Unless its node is added, they are discarded.
 class Blocks {
  public:
   explicit Blocks(GraphData& graph)
@@ -200,10 +201,52 @@ class Blocks {
     return finish(NodeKind::while_loop, initial, std::move(specs));
   }
 
+  /// What a scan's body is given.
+  static std::vector<ArraySpec> scan_parameters(const GraphData& graph, const ValueIds& inputs, std::int64_t states) {
+    if (states < 0 || states > std::ssize(inputs))
+      refuse("{} of its {} inputs cannot be states", states, inputs.size());
+    std::vector<ArraySpec> specs;
+    for (const ValueId value : inputs) specs.push_back(graph.spec(value));
+    steps_of({specs.begin() + states, specs.end()});
+    for (ArraySpec& spec : std::span(specs).subspan(static_cast<std::size_t>(states))) {
+      if (spec.shape.rank() > 0) spec.shape = sub_shape(spec.shape, 1, spec.shape.rank());
+    }
+    return specs;
+  }
+
+  ValueId add_scan(const ValueIds& inputs, int states, const ScanSettings& settings) {
+    const Block& body = graph_.blocks[blocks_[0]];
+    const std::vector<ArraySpec> given = scan_parameters(graph_, inputs, states);
+    if (body.parameters.size() != given.size() || std::ssize(body.results) < std::max(states, 1))
+      refuse("a body from {} arrays to {} does not fit its inputs", body.parameters.size(), body.results.size());
+    const auto require_like = [&](int i, ValueId value) {
+      const ArraySpec &one = nth(given, i), &other = graph_.spec(value);
+      if (one.dtype == other.dtype && shapes_agree(one.shape, other.shape)) return;
+      refuse("array {} of the state is {} {}, and becomes {} {}", i, one.dtype, one.shape, other.dtype, other.shape);
+    };
+    std::vector<ArraySpec> scanned, specs;
+    for (int i = 0; i < std::ssize(given); ++i) {
+      require_like(i, nth(body.parameters, i));
+      i < states ? require_like(i, nth(body.results, i)) : scanned.push_back(graph_.spec(nth(inputs, i)));
+    }
+    for (int i = 0; i < std::ssize(body.results); ++i) {
+      ArraySpec& spec = specs.emplace_back(i < states ? nth(given, i) : graph_.spec(nth(body.results, i)));
+      if (i >= states && spec.shape.rank() >= 0) spec.shape = joined({steps_of(scanned)}, spec.shape);
+      without_data(spec);
+    }
+    return finish(NodeKind::scan, inputs, std::move(specs), states, settings);
+  }
+
  private:
-  ValueId finish(NodeKind kind, const ValueIds& inputs, std::vector<ArraySpec> specs) {
-    const ValueId first =
-        graph_.add({.kind = kind, .inputs = {inputs.begin(), inputs.end()}, .blocks = blocks_}, std::move(specs));
+  ValueId finish(NodeKind kind, const ValueIds& inputs, std::vector<ArraySpec> specs, int states = 0,
+                 const ScanSettings& settings = {}) {
+    const ValueId first = graph_.add({.kind = kind,
+                                      .inputs = {inputs.begin(), inputs.end()},
+                                      .blocks = blocks_,
+                                      .states = states,
+                                      .reverse = settings.reverse,
+                                      .checkpoint = settings.checkpoint},
+                                     std::move(specs));
     finished_ = true;
     return first;
   }

@@ -58,6 +58,7 @@ template <class = CompiledOnce> Arrays run_cond(const Branches& branches) {
   const GraphSymbol* symbol = graph_symbol(branches.predicate);
   if (symbol == nullptr) {
     if (std::optional<Arrays> results = intercepted(&Interceptor::answer_cond, branches)) return std::move(*results);
+    if (is_example(branches.predicate)) return cond_per_example(branches);
     return unshared(on_behalf_of(caller, [&] { return decide(branches.predicate); }) ? branches.if_true()
                                                                                      : branches.if_false());
   }
@@ -79,6 +80,7 @@ template <class = CompiledOnce> Arrays run_while(ArraysFunction condition, Array
     // The state may start as ordinary arrays, and meet a graph only through what the functions capture.
     const NDArray predicate = call_for_one(caller, condition, state);
     if (const GraphSymbol* symbol = graph_symbol(predicate)) return build_while(*symbol->graph, condition, body, state);
+    if (is_example(predicate)) return loop_per_example({condition, body, state}, predicate);
     if (!on_behalf_of(caller, [&] { return decide(predicate); })) return unshared(std::move(state));
     Arrays next = call(caller, body, state);
     if (next.size() != state.size())

@@ -224,9 +224,11 @@ inline NodesByBlock nodes_by_block(const GraphData& graph) {
   return nodes;
 }
 
-/// What one of a node's two blocks is called.
+/// What one of a node's blocks is called.
 inline std::string_view block_name(NodeKind kind, int which) {
-  return kind == NodeKind::cond ? (which == 0 ? "if_true" : "if_false") : which == 0 ? "condition" : "body";
+  return kind == NodeKind::cond                 ? (which == 0 ? "if_true" : "if_false")
+         : which == 0 && kind != NodeKind::scan ? "condition"
+                                                : "body";
 }
 inline std::string_view block_name(const Node& node, BlockId block) {
   return block_name(node.kind, block == node.blocks[0] ? 0 : 1);

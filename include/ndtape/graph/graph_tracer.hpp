@@ -126,7 +126,7 @@ class GraphTracer : public Tracer {
   void read(const NDArray& x, Reader) override {
     const HandlingFreeSizes handling;
     const Unobserved unobserved;
-    if (in_composite() || symbol_of(present(x)) == nullptr) return;
+    if ((in_composite() && !interceptors.transforming) || symbol_of(present(x)) == nullptr) return;
     fail("Recorder",
          "the program reads an array of shape {} that depends on an input, so the graph would freeze what it does "
          "with that value; use where(), or cond() on a Graph's variables",
@@ -146,7 +146,13 @@ class GraphTracer : public Tracer {
     const HandlingFreeSizes handling;
     const Unobserved unobserved;
     const std::lock_guard lock(data().mutex);
-    if (op.traits.advances_state) return add_root(call.outputs[0], variable_of(data(), add_random_state(data())));
+    if (op.traits.advances_state) {
+      const NDArray& y = call.outputs[0];
+      Arrays states;
+      for (std::int64_t i = 0; i < y.size(); i += 2) states.push_back(variable_of(data(), add_random_state(data())));
+      if (!states.empty()) add_root(y, y.rank() == 1 ? states[0] : reshape(stack(states), y.shape()));
+      return;
+    }
     if (call.in_place) return write(call.outputs[0], present(call.inputs[0]));
     std::vector<NodeInput> inputs;
     for (int i = 0; i < call.inputs.size(); ++i)

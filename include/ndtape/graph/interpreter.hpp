@@ -156,6 +156,9 @@ class Interpreter {
       case NodeKind::while_loop:
         std::ranges::move(node.kind == NodeKind::cond ? run_cond(step) : run_loop(step), outputs);
         return;
+      case NodeKind::scan:
+        std::ranges::move(run_scan_node(step), outputs);
+        return;
       case NodeKind::switch_on:
         outputs[holds(node, input(1)) ? 1 : 0] = input(0);
         return;
@@ -225,6 +228,7 @@ class Interpreter {
     const auto if_false = [&] { return run_block(step.blocks[1], {}); };
     if (std::optional<Arrays> results = offer(step, &Interceptor::answer_cond, {predicate, if_true, if_false}))
       return std::move(*results);
+    if (is_example(predicate)) return cond_per_example({predicate, if_true, if_false});
     return holds(*step.node, predicate) ? if_true() : if_false();
   }
 
@@ -239,10 +243,28 @@ class Interpreter {
     for (;;) {
       const NDArray predicate = condition(state)[0];
       if (!predicate.defined() || !std::ranges::all_of(state, &NDArray::defined)) return {};
+      if (is_example(predicate)) return loop_per_example({condition, body, state, true}, predicate);
       if (!holds(*step.node, predicate)) return state;
       if (++iterations_ > loop_limit_) at_node(*step.node, refuse_endless_loop);
       state = run_block(step.blocks[1], std::move(state));
     }
+  }
+
+  Arrays run_scan_node(const Step& step) {
+    const Node& node = *step.node;
+    Arrays state, inputs;
+    for (const RunOrder::Slot slot : step.inputs)
+      (std::ssize(state) < node.states ? state : inputs).push_back(at(slot));
+    const auto body = [&](const Arrays& x) {
+      Arrays results = run_block(step.blocks[0], x);
+      if (!std::ranges::all_of(results, &NDArray::defined))
+        fail("scan", "a result of its body lies on a branch that was not taken (at node \"{}\")", name_of(node));
+      return results;
+    };
+    const std::int64_t steps = at_node(node, [&] { return steps_of({inputs.begin(), inputs.end()}); });
+    if ((iterations_ += steps) > loop_limit_) at_node(node, refuse_endless_loop);
+    // It is one op in every run, planned or not, so that all give the same bits.
+    return run_scan({body, state, inputs, steps, {node.reverse, node.checkpoint, true, true}});
   }
 
   GraphData& graph_;

@@ -38,11 +38,12 @@ enum class NodeKind : std::uint8_t {
   while_loop,
   /// What a loop's block is given.
   parameter,
+  scan,
 };
 
-inline constexpr std::string_view node_kind_names[] = {"placeholder", "variable", "constant",     "op",
-                                                       "identity",    "assign",   "random_state", "switch",
-                                                       "merge",       "cond",     "while_loop",   "parameter"};
+inline constexpr std::string_view node_kind_names[] = {"placeholder", "variable",     "constant", "op",    "identity",
+                                                       "assign",      "random_state", "switch",   "merge", "cond",
+                                                       "while_loop",  "parameter",    "scan"};
 
 /// A value, or a C++ number, which keeps its weak place in promotion.
 struct NodeInput {
@@ -67,8 +68,11 @@ struct Node {
   /// A source's value, or the variable that an assign node writes to.
   NDArray array = {};
   ValueId target = no_id;
-  /// The true and the false branch, or a loop's condition and body.
+  /// The true and the false branch, a loop's condition and body, or a scan's body.
   std::vector<BlockId> blocks = {};
+  /// A scan's inputs are so many states, and then the arrays that it goes through.
+  int states = 0;
+  bool reverse = false, checkpoint = false;
   bool trainable = false;
   /// `Graph::freeze` has told optimisers to leave its array alone.
   bool froze_array = false;

@@ -67,7 +67,7 @@ class Tracer : public Interceptor {
     if (!whole_ops_ && (op.form == OpDef::Form::view || op.form == OpDef::Form::composite || op.traits.shapes_only))
       return false;
     // A custom op may read anything.
-    bool traced = whole_ops_ ? op.traits.advances_state : op.form == OpDef::Form::custom;
+    bool traced = whole_ops_ ? op.traits.advances_state : op.form == OpDef::Form::custom || op.traits.reads_anything;
     for (const NDArray& y : call.in_place ? call.outputs : std::span<NDArray>()) traced |= varies(y);
     for (int i = 0; i < call.inputs.size(); ++i) {
       if (has_strayed(storage(call.inputs[i]))) lost_to_another_thread();

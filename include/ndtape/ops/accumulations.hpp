@@ -21,6 +21,7 @@ struct LinearScan : Definition {
   static constexpr std::string_view name = "linear_scan";
   static constexpr Arity arity{2};
   static constexpr Kinds accepts = numbers;
+  static constexpr bool batches_leading_axes = true;
   static Shape shape(Inputs in, const Params&) {
     normalize_axis(-1, in[0].rank());
     return agreed_shape("factors", in[0].shape(), "terms", in[1].shape());
@@ -41,6 +42,7 @@ struct LinearScan : Definition {
 struct CumProdGradient : OnInexact {
   static constexpr std::string_view name = CumProdGradientName::name;
   static constexpr Arity arity{2};
+  static constexpr bool batches_leading_axes = true;
   static Shape shape(Inputs in, const Params&) {
     normalize_axis(-1, in[1].rank());
     return agreed_shape("a gradient", in[0].shape(), "factors", in[1].shape());
@@ -57,7 +59,7 @@ struct CumProdGradient : OnInexact {
   }
 };
 
-struct CumProd : Definition {
+struct CumProd : AlongOneAxis {
   static constexpr std::string_view name = "cumprod";
   using Params = CumSum::Params;
   static DType result_type(DType dtype) { return total_type(dtype); }

@@ -64,6 +64,7 @@ struct Outer : Contraction {
 
 struct Cross : Contraction {
   static constexpr std::string_view name = "cross";
+  static constexpr Linearity linearity = Linearity::in_each_of_two;
   using Params = CrossParams;
   static int from_end(Inputs in, const Params& p) {
     if (p.axis >= 0 && in[0].rank() != in[1].rank()) refuse("the ranks differ, so count the axis from the end");
@@ -84,6 +85,10 @@ struct Cross : Contraction {
   }
   static NDArray gradient1(const NDArray& g, Input<0> a, const Params& p) {
     return apply_with<Cross>(p, g, slope(a, g, p));
+  }
+  static Arrays batch(const Batch& b, Params p) {
+    if (p.axis >= 0) p.axis -= b.rank(0);
+    return b.run_aligned(&p);
   }
 };
 

@@ -73,12 +73,14 @@ inline ConvolveParams sized_like(ConvolveParams p, const Layout& result) {
 
 struct Convolution : OnFloats {
   static constexpr Arity arity{2};
+  static constexpr Linearity linearity = Linearity::in_each_of_two;
   using Params = ConvolveParams;
 };
 
 struct Convolve : Convolution {
   static constexpr std::string_view name = "convolve";
   static constexpr Arity arity{2, 3};
+  static constexpr InputSet example_rows = InputSet::only(0);
   static Shape shape(Inputs in, const Params& p) {
     const Shape &x = in[0].shape(), &weight = in[1].shape();
     check_windows(p, x);
@@ -97,6 +99,7 @@ struct Convolve : Convolution {
 /// From an array like the output and the weight, one like the input.
 struct ConvolveTransposed : Convolution {
   static constexpr std::string_view name = "convolve_transposed";
+  static constexpr InputSet example_rows = InputSet::only(0);
   static Shape shape(Inputs in, const Params& p) {
     const Shape &y = in[0].shape(), &weight = in[1].shape();
     check_windows(p, y);

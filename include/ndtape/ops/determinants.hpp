@@ -22,6 +22,7 @@ inline NDArray adjugate(const NDArray& a);
 struct AdjugateDerivative : OnInexact {
   static constexpr std::string_view name = "adjugate_derivative";
   static constexpr Arity arity{2};
+  static constexpr bool batches_leading_axes = true;
   static Shape shape(Inputs in, const Params& p) {
     return agreed_shape("matrices", OnSquareMatrices::shape(in, p), "directions", in[1].shape());
   }
@@ -50,6 +51,7 @@ inline NDArray adjugate(const NDArray& a) { return apply<Adjugate>(a); }
 
 struct Det : OnInexact {
   static constexpr std::string_view name = "det";
+  static constexpr bool batches_leading_axes = true;
   static Shape shape(Inputs in, const Params&) { return MatrixShape::square(in[0]).batch; }
   static NDArray gradient(const NDArray& g, Input<0> a) { return per_matrix(g) * adjoint(adjugate(a)); }
 };
@@ -57,6 +59,7 @@ struct Det : OnInexact {
 struct Slogdet : OnInexact {
   static constexpr std::string_view name = "slogdet";
   static constexpr bool any_rank = true;
+  static constexpr bool batches_leading_axes = true;
   static DType result_type(DType dtype, const Params&, int output) { return output == 0 ? dtype : real_dtype(dtype); }
   static std::vector<Shape> shapes(Inputs in, const Params& p) {
     return {2, in[0].rank() < 0 ? Shape::unknown() : Det::shape(in, p)};

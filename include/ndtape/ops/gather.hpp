@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "ndtape/ops/batch.hpp"
 #include "ndtape/ops/comparisons.hpp"
 #include "ndtape/ops/creation.hpp"
 #include "ndtape/ops/views.hpp"
@@ -62,11 +63,23 @@ inline PoolVector<NDArray> saved_indices(const Backward& backward, int first) {
   return indices;
 }
 
+/// A batch's index arrays from input `first` on, with the examples as the first axis of their common shape. With
+/// `numbered`, the examples' own numbers come before them.
+inline Arrays indices_by_example(const Batch& b, int first, bool numbered) {
+  int rank = 0;
+  for (int i = first; i < b.size(); ++i) rank = std::max(rank, b.rank(i));
+  Arrays indices;
+  if (numbered) indices.push_back(reshape(arange(b.count), joined({b.count}, Shape::filled(rank, 1))));
+  for (int i = first; i < b.size(); ++i) indices.push_back(b.aligned(i, rank));
+  return indices;
+}
+
 struct Take : Definition {
   static constexpr std::string_view name = "take";
   static constexpr Traits traits{.moves_elements = true};
   static constexpr Arity arity{2, Arity::any};
   static constexpr InputSet promoted = InputSet::only(0);
+  static constexpr Linearity linearity = Linearity::in_all_together;
   using Params = IndexParams;
   static Shape shape(Inputs in, const Params& p) { return chosen_shape(in, 1, p); }
   static constexpr Saves saves{.inputs = InputSet::from(1)};
@@ -75,6 +88,13 @@ struct Take : Definition {
     backward.add_sparse(0, [&](const NDArray& total) {
       put_in_place(total, g, saved_indices(backward, 1), {p, true});
     });
+  }
+  static Arrays batch(const Batch& b, Params p) {
+    const int axis = normalize_axis(p.axis, b.rank(0));
+    if (std::count(b.batched.begin() + 1, b.batched.end(), true) == 0)
+      return b.run(b.inputs, &(p = {axis + 1, p.wrap}));
+    const NDArray x = b.batched[0] ? moveaxis(b.inputs[0], 0, axis) : b.inputs[0];
+    return {moveaxis(take_at(x, indices_by_example(b, 1, b.batched[0]), p = {axis, p.wrap}), axis, 0)};
   }
 };
 
@@ -85,6 +105,7 @@ struct Put : Definition {
   static constexpr Arity arity{3, Arity::any};
   static constexpr InputSet promoted = InputSet::only(0) | InputSet::only(1);
   static constexpr bool updates_input = true;
+  static constexpr Linearity linearity = Linearity::in_all_together;
   using Params = PutParams;
   static Shape shape(Inputs in, const Params& p) {
     const Shape chosen = chosen_shape(in, 2, p);
@@ -116,6 +137,21 @@ struct Put : Definition {
       backward.add(0, std::move(rest));
     }
     backward.add(1, std::move(taken));
+  }
+  template <class P> static Arrays batch(const Batch& b, P p) {
+    p.axis = normalize_axis(p.axis, b.rank(0));
+    const NDArray y = b.in_place ? b.inputs[0] : b.all(0).copy(), target = moveaxis(y, 0, p.axis);
+    const Arrays indices = indices_by_example(b, 2, true);
+    const NDArray values = b.aligned(1, b.rank(0) - (b.size() - 2) + indices[0].rank() - 1);
+    const NDArray moved =
+        b.batched[1] ? moveaxis(values, 0, p.axis) : shared_along(values, b, p.axis, indices[0].rank());
+    dispatch_into(b.op, {&target, 1}, operands_of(indices, {target, moved}), &p);
+    return {y};
+  }
+  /// Values that the examples share, with an axis for those if they have the axes before it.
+  static NDArray shared_along(const NDArray& values, const Batch& b, int axis, int index_rank) {
+    const int after = b.rank(0) - axis - (b.size() - 2) + index_rank - 1;
+    return values.rank() > after ? expand_dims(values, -after - 1) : values;
   }
 };
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ndtape/ops/batch.hpp"
 #include "ndtape/ops/slices.hpp"
 #include "ndtape/ops/views.hpp"
 
@@ -47,10 +48,11 @@ inline Shape common_shape(Inputs in, int free_axis) {
   return common;
 }
 
-struct Concat : Definition {
+struct Concat : AlongOneAxis {
   static constexpr std::string_view name = "concat";
   static constexpr Traits traits{.moves_elements = true};
   static constexpr Arity arity{1, Arity::any};
+  static constexpr Linearity linearity = Linearity::in_all_together;
   using Params = AxisParams;
   static Shape shape(Inputs in, const Params& p) {
     const int axis = normalize_axis(p.axis, in[0].rank());

@@ -78,6 +78,7 @@ inline NDArray balancing_scale(const NDArray& x) {
 
 template <bool LikeLstsq> struct PseudoInverse : OnInexact {
   static constexpr std::string_view name = LikeLstsq ? "pseudo_inverse" : "pinv";
+  static constexpr bool batches_leading_axes = true;
   using Params = RankParams;
   static Shape shape(Inputs in, const Params& p) {
     p.check();
@@ -128,6 +129,7 @@ struct Lstsq : OnInexact {
     }
     backward.add(1, vector ? squeeze(by_b, -1) : by_b);
   }
+  static Arrays batch(const Batch& b, const Params& p) { return solve_each(b, &p); }
 };
 
 using LeastSquaresOps = OpList<PseudoInverse<true>, PseudoInverse<false>, Lstsq>;

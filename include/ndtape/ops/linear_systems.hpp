@@ -13,6 +13,8 @@ struct LinearSystem : OnInexact {
   }
   static constexpr Saves saves{.inputs = InputSet::only(0), .outputs = true};
 
+  template <class P> static Arrays batch(const Batch& b, const P& p) { return solve_each(b, &p); }
+
   /// From a solver for the adjoint system, and the part of a matrix that the op reads.
   template <class Solve, class Part>
   static void add_gradients(Backward& backward, const Solve& solve, const Part& part) {

@@ -86,6 +86,7 @@ struct MatrixShape {
 };
 
 struct OnSquareMatrices : OnInexact {
+  static constexpr bool batches_leading_axes = true;
   static Shape shape(Inputs in, const NoParams&) {
     const MatrixShape a = MatrixShape::square(in[0]);
     return a.with({a.rows, a.columns});
@@ -98,6 +99,14 @@ inline Shape solution_shape(const MatrixShape& a, const NDArray& b) {
     refuse("a right-hand side of {} does not fit matrices of {} rows", b.shape(), a.rows);
   if (b.rank() == 1) return a.with({a.columns});
   return joined(broadcast_shapes(a.batch, MatrixShape(b).batch), {a.columns, b.shape()[-1]});
+}
+
+/// The batch rule of such an op.
+inline Arrays solve_each(Batch b, const void* params) {
+  if (b.rank(1) > 1) return b.run_aligned(params);
+  if (!b.batched[0] && b.rank(0) == 2) return {transpose(b.run({b.inputs[0], transpose(b.inputs[1])}, params)[0])};
+  b.inputs[1] = expand_dims(b.inputs[1], -1);
+  return {squeeze(b.run_aligned(params)[0], -1)};
 }
 
 inline NDArray in_double(const NDArray& x) { return in_dtype(x, promote_types(x.dtype(), DType::float64)); }

@@ -50,6 +50,8 @@ inline WindowSumParams sized_like(WindowSumParams p, const Layout& result) {
 }
 
 struct OverWindows : OnFloats {
+  static constexpr Linearity linearity = Linearity::in_all_together;
+  static constexpr InputSet example_rows = InputSet::all();
   using Params = WindowSumParams;
   static Shape shape(Inputs in, const Params& p) { return windowed_shape(in[0].shape(), p); }
 };
@@ -74,6 +76,8 @@ inline NDArray WindowSum::gradient(const NDArray& g, const LayoutOf<0>& x, const
 struct AtPositions : OnFloats {
   static constexpr Arity arity{2};
   static constexpr InputSet promoted = InputSet::only(0);
+  static constexpr Linearity linearity = Linearity::in_all_together;
+  static constexpr InputSet example_rows = InputSet::all();
   static void check(Inputs in) {
     const Shape &x = in[0].shape(), &positions = in[1].shape();
     require_indices(in[1]);
@@ -115,6 +119,7 @@ struct WindowMax : Definition {
   static constexpr std::string_view name = "window_max";
   static constexpr Kinds accepts = real_numbers;
   static constexpr bool any_rank = true;
+  static constexpr InputSet example_rows = InputSet::all();
   using Params = PoolWindowParams;
   static DType result_type(DType dtype, const Params&, int output) { return output == 0 ? dtype : DType::int64; }
   static std::vector<Shape> shapes(Inputs in, const Params& p) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ndtape/ops/arithmetic.hpp"
+#include "ndtape/ops/batch.hpp"
 #include "ndtape/ops/views.hpp"
 
 namespace ndtape {
@@ -22,6 +23,7 @@ struct MatMul : Definition {
   static constexpr std::string_view name = "matmul";
   static constexpr Arity arity{2};
   static constexpr Kinds accepts = numbers;
+  static constexpr Linearity linearity = Linearity::in_each_of_two;
 
   static Shape shape(Inputs in, const Params&) {
     const Shape &a = in[0].shape(), &b = in[1].shape();
@@ -63,6 +65,19 @@ struct MatMul : Definition {
     // One product over all the rows, where a batch of products would have to be summed.
     const NDArray product = product_like(b, adjoint(as_rows(left)), as_rows(upstream));
     return b.shape.rank() == 1 ? squeeze(product, 1) : product;
+  }
+
+  static Arrays batch(const Batch& b, const Params&) {
+    const NDArray &left = b.inputs[0], &right = b.inputs[1];
+    // The examples are more rows of one product.
+    if (!b.batched[1] && b.rank(1) <= 2) return {matmul(left, right)};
+    if (!b.batched[0] && b.rank(0) <= 2 && b.rank(1) == 1) return {matmul(right, transpose(left))};
+    Batch matrices = b;
+    if (b.rank(0) == 1) matrices.inputs[0] = expand_dims(left, -2);
+    if (b.rank(1) == 1) matrices.inputs[1] = expand_dims(right, -1);
+    NDArray y = matrices.run_aligned(&OwnedParams::nothing)[0];
+    if (b.rank(0) == 1) y = squeeze(y, -2);
+    return {b.rank(1) == 1 ? squeeze(y, -1) : y};
   }
 };
 

@@ -39,6 +39,7 @@ namespace detail::ops {
 
 struct Ordering : Definition {
   static constexpr Kinds accepts = ordered_kinds;
+  static constexpr bool batches_leading_axes = true;
 };
 
 inline Shape first_of(const Shape& shape, int axis, std::int64_t count) {

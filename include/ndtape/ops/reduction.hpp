@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "ndtape/ops/batch.hpp"
 #include "ndtape/ops/views.hpp"
 
 namespace ndtape {
@@ -45,7 +46,7 @@ constexpr DType total_type(DType dtype) {
   return is_unsigned(dtype) ? DType::uint64 : DType::int64;
 }
 
-struct Reduction : Definition {
+struct Reduction : AlongAxes {
   using Params = ReduceParams;
   static Shape shape(Inputs in, const Params& p) {
     const Shape& from = in[0].shape();

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ndtape/ops/arithmetic.hpp"
+#include "ndtape/ops/batch.hpp"
 
 namespace ndtape::detail::ops {
 
@@ -19,6 +20,7 @@ struct Require : Definition {
     void fields(Fields& field) { field("message", message); }
   };
   static Shape shape(Inputs, const Params&) { return {}; }
+  static Arrays batch(const Batch& b, const Params& p) { return {broadcast_to(b.run(b.inputs, &p)[0], {b.count})}; }
 };
 
 using RequireOps = OpList<Require>;

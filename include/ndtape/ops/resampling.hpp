@@ -26,6 +26,7 @@ struct MixCells : OnInexact {
   static constexpr std::string_view name = "mix_cells";
   static constexpr Arity arity{3};
   static constexpr InputSet promoted = InputSet::only(0);
+  static constexpr Linearity linearity = Linearity::in_all_together;
   struct Params {
     int axis = -1;
     /// If set, the matrix is transposed, and has so many rows.
@@ -53,6 +54,11 @@ struct MixCells : OnInexact {
     const NDArray upstream = moveaxis(g, p.axis, -1), input = moveaxis(x, p.axis, -1);
     return real(p.spread_over ? times(take(upstream, cells, -1), expand_dims(input, -1))
                               : times(expand_dims(upstream, -1), take(input, cells, -1)));
+  }
+  static Arrays batch(const Batch& b, Params p) {
+    if (b.batched[1] || b.batched[2]) return {};
+    if (p.axis >= 0) ++p.axis;
+    return b.run(b.inputs, &p);
   }
 };
 

@@ -46,6 +46,7 @@ inline NDArray row_means(const NDArray& x) { return mean(x, 1, {.keepdims = true
 struct NormalizeRowsGradient : OnFloats {
   static constexpr std::string_view name = "normalize_rows_gradient";
   static constexpr Arity arity{3};
+  static constexpr InputSet example_rows = InputSet::all();
   using Params = NormalizeParams;
   static Shape shape(Inputs in, const Params&) {
     Shape shape = agreed_shape("a gradient", matrix_shape(in[0]), "rows", in[1].shape());
@@ -73,6 +74,7 @@ struct NormalizeRowsGradient : OnFloats {
 struct NormalizeRows : OnFloats {
   static constexpr std::string_view name = "normalize_rows";
   static constexpr bool any_rank = true;
+  static constexpr InputSet example_rows = InputSet::all();
   using Params = NormalizeParams;
   static std::vector<Shape> shapes(Inputs in, const Params& p) {
     check_epsilon(p.epsilon);

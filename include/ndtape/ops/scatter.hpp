@@ -41,6 +41,7 @@ struct PutExtreme : Put {
   static constexpr std::string_view name = "put_extreme";
   static constexpr Traits traits{};
   static constexpr Kinds accepts = ordered_kinds;
+  static constexpr Linearity linearity = Linearity::none;
   using Params = PutExtremeParams;
   static Shape shape(Inputs in, const Params& p) { return Put::shape(in, {p}); }
   static constexpr Saves saves{.inputs = InputSet::all(), .outputs = true};

@@ -6,7 +6,7 @@
 namespace ndtape {
 namespace detail::ops {
 
-struct Normalisation : Definition {
+struct Normalisation : AlongAxes {
   static constexpr Kinds accepts = floats;
   static constexpr bool needs_float = true;
   struct Params {

@@ -2,6 +2,7 @@
 
 // The fused kernel behind `loss::cross_entropy`.
 
+#include "ndtape/ops/batch.hpp"
 #include "ndtape/ops/extrema.hpp"
 #include "ndtape/ops/softmax.hpp"
 
@@ -27,6 +28,20 @@ struct SoftmaxLoss : Definition {
     return p.mean ? Shape() : labels;
   }
   static NDArray gradient(const NDArray& g, Input<0> logits, Input<1> labels, const Params& p);
+  /// For the gradient op too, whose third input is the upstream gradient.
+  static Arrays batch(const Batch& b, const Params& p) {
+    const NDArray logits = b.all(0);
+    const std::int64_t rows = logits.shape()[1], all_rows = b.count * rows;
+    Arrays inputs{reshape(logits, {all_rows, logits.shape()[2]}), reshape(b.all(1), {all_rows})};
+    if (b.size() == 3) {
+      const NDArray each = p.mean ? broadcast_to(expand_dims(b.all(2) / rows, 1), {b.count, rows}) : b.all(2);
+      inputs.push_back(reshape(each, {all_rows}));
+    }
+    const Params unreduced;
+    const NDArray y = reshape(b.run(inputs, &unreduced)[0], b.size() == 3 ? logits.shape() : Shape{b.count, rows});
+    if (b.size() == 3 || !p.mean) return {y};
+    return {rows > 0 ? mean(y, 1) : sum(y, 1)};
+  }
 };
 
 /// From logits, class indices and the loss's upstream gradient a: a (softmax(logits) - one_hot(labels)), divided by N

@@ -85,6 +85,10 @@ struct Norm2Gradient : ChainRatio {
   }
   static constexpr Saves saves{.inputs = InputSet::all(), .outputs = true};
   static void gradients(Backward& backward, const Params& p);
+  static Arrays batch(const Batch& b, const Params& p) {
+    const Params shifted{Batch::shifted(p.axes, b.rank(1))};
+    return b.run({b.aligned(0, b.rank(1)), b.all(1), b.aligned(2, b.rank(1))}, &shifted);
+  }
 };
 
 struct Norm2 : Reduction {

@@ -18,6 +18,7 @@ namespace detail::ops {
 
 struct Sum : Reduction {
   static constexpr std::string_view name = "sum";
+  static constexpr Linearity linearity = Linearity::in_all_together;
   static DType result_type(DType dtype) { return total_type(dtype); }
   static NDArray gradient(const NDArray& g, const LayoutOf<0>& x, const Params& p) {
     return broadcast_to(with_kept_axes(g, p), x.shape);
@@ -26,6 +27,7 @@ struct Sum : Reduction {
 
 struct Mean : Reduction {
   static constexpr std::string_view name = "mean";
+  static constexpr Linearity linearity = Linearity::in_all_together;
   static DType result_type(DType dtype) { return is_inexact(dtype) ? dtype : DType::float64; }
   static NDArray gradient(const NDArray& g, const LayoutOf<0>& x, const Params& p) {
     if (x.shape.free_sizes()) [[unlikely]] {
@@ -67,8 +69,9 @@ struct Prod : Reduction {
   }
 };
 
-struct CumSum : Definition {
+struct CumSum : AlongOneAxis {
   static constexpr std::string_view name = "cumsum";
+  static constexpr Linearity linearity = Linearity::in_all_together;
   struct Params : ScanOptions {
     int axis = 0;
     void fields(Fields& field) {

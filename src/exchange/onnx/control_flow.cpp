@@ -6,6 +6,7 @@
 
 #include "exchange/onnx/importer.hpp"
 #include "exchange/onnx/mappings.hpp"
+#include "ndtape/graph/scan.hpp"
 #include "ndtape/ops/lists.hpp"
 
 namespace ndtape::detail::importing::onnx {
@@ -103,11 +104,61 @@ Values repeat_rounds(Importer& importer, const NDArray& rounds, bool conditional
 
 Value stacked(const Value& list, int axis = 0) { return {ops::list_stack(list.array, element_of(list), axis)}; }
 
+/// A scan node, whose body is `round` on the carried tensors and an entry of each input.
+Values scan_tensors(Importer& importer, const Values& carried, Arrays inputs,
+                    FunctionRef<Values(const Values&)> round) {
+  Arrays state;
+  for (const Value& x : carried) state.push_back(tensor_of(x));
+  for (NDArray& x : inputs) x = importer.builder().deferred(x);
+  const auto body = [&](const Arrays& given) {
+    Values arguments;
+    for (const NDArray& x : given) arguments.push_back({x});
+    Arrays made;
+    for (const Value& y : round(arguments)) made.push_back(tensor_of(y));
+    if (made.size() < state.size()) refuse("its body has too few outputs");
+    return made;
+  };
+  Values results;
+  for (const NDArray& y : scan_lists(body, state, inputs, {})) results.push_back({y});
+  return results;
+}
+
+/// A Loop is a scan if it has a known number of rounds, never ends early, and carries tensors of fixed shapes.
+std::optional<Values> loop_as_scan(Importer& importer, Step& step, const NDArray& rounds, const Values& carried) {
+  constexpr int64_t most_rounds = 1 << 20;
+  const auto is_fixed = [](const Value& x) {
+    return !x.element && x.array.defined() && is_concrete(static_shape(x.array));
+  };
+  const auto is_true = [](const Value& x) { return !x.element && is_known(x.array) && x.array.item<bool>(); };
+  if (!rounds.defined() || !is_known(rounds) || !std::ranges::all_of(carried, is_fixed) || !is_true(carried[0]))
+    return std::nullopt;
+  const auto count = rounds.item<int64_t>();
+  if (count < 1 || count > most_rounds) return std::nullopt;
+  struct IsNoScan {};
+  try {
+    const Values state(carried.begin() + 1, carried.end());
+    return scan_tensors(importer, state, {arange(count)}, [&](Values given) {
+      std::ranges::rotate(given, given.end() - 1);
+      given.insert(given.begin() + 1, carried[0]);
+      const Values made = importer.call(step, Importer::subgraph(step, "body"), given);
+      if (made.size() < std::max<std::size_t>(carried.size(), 2) || (is_given(step, 1) && !is_true(made[0])))
+        throw IsNoScan();
+      for (std::size_t i = 1; i < carried.size(); ++i) {
+        if (!is_fixed(made[i]) || ArraySpec(made[i].array) != ArraySpec(carried[i].array)) throw IsNoScan();
+      }
+      return Values(made.begin() + 1, made.end());
+    });
+  } catch (const IsNoScan&) {
+    return std::nullopt;
+  }
+}
+
 Values map_loop(Importer& importer, Step& step) {
   const Body& body = Importer::subgraph(step, "body");
   const NDArray rounds = is_given(step, 0) ? reshape(tensor_input(step, 0), {}) : NDArray();
   Values carried{{is_given(step, 1) ? reshape(tensor_input(step, 1), {}) : full({}, true)}};
   for (std::size_t i = 2; i < step.inputs.size(); ++i) carried.push_back(step.inputs[i]);
+  if (std::optional<Values> results = loop_as_scan(importer, step, rounds, carried)) return std::move(*results);
   Values results = repeat_rounds(importer, rounds, is_given(step, 1), carried,
                                  std::ssize(body.outputs) - std::ssize(carried), [&](const NDArray& i, Values state) {
                                    state.insert(state.begin(), Value{i});
@@ -148,22 +199,21 @@ Values over_sequences(Importer& importer, const Values& carried, const Values& s
 }
 
 /// Scans all of `inputs` but the first `states`.
-Values scan_over(Importer& importer, const Values& inputs, std::size_t states, int64_t outputs,
-                 const ScanLayout& layout, FunctionRef<Values(const Values&)> round) {
-  Values sequences;
+Values scan_over(Importer& importer, const Values& inputs, std::size_t states, const ScanLayout& layout,
+                 FunctionRef<Values(const Values&)> round) {
+  Arrays scanned;
   for (std::size_t i = states; i < inputs.size(); ++i) {
     const int axis = setting_at(layout.input_axes, i - states);
-    NDArray x = importer.builder().deferred(tensor_of(inputs[i]));
-    if (setting_at(layout.input_directions, i - states) != 0) x = flip(x, axis);
-    const Shape shape = x.rank() < 0 ? x.shape() : ops::without_axis(x.shape(), axis);
-    sequences.push_back({ops::list_unstack(x, axis), ArraySpec(shape, x.dtype())});
+    const NDArray x = importer.builder().deferred(tensor_of(inputs[i]));
+    const NDArray& moved = scanned.emplace_back(axis == 0 ? x : moveaxis(x, axis, 0));
+    if (setting_at(layout.input_directions, i - states) != 0) scanned.back() = flip(moved, 0);
   }
-  const Values carried(inputs.begin(), inputs.begin() + static_cast<int64_t>(states));
-  Values results = over_sequences(importer, carried, sequences, outputs - std::ssize(carried), round);
+  Values results =
+      scan_tensors(importer, {inputs.begin(), inputs.begin() + static_cast<int64_t>(states)}, scanned, round);
   for (std::size_t i = states; i < results.size(); ++i) {
     const int axis = setting_at(layout.output_axes, i - states);
-    results[i] = stacked(results[i], axis);
-    if (setting_at(layout.output_directions, i - states) != 0) results[i] = {flip(results[i].array, axis)};
+    if (setting_at(layout.output_directions, i - states) != 0) results[i] = {flip(results[i].array, 0)};
+    if (axis != 0) results[i] = {moveaxis(results[i].array, 0, axis)};
   }
   return results;
 }
@@ -178,14 +228,14 @@ Values map_scan(Importer& importer, Step& step) {
                            attrs.integers("scan_output_axes", {}), attrs.integers("scan_output_directions", {})};
   if (batched && is_given(step, 0)) unsupported("sequence_lens");
   const int64_t first = batched ? 1 : 0, scanned = attrs.small("num_scan_inputs");
-  const int64_t states = std::ssize(step.inputs) - first - scanned, outputs = std::ssize(body.outputs);
+  const int64_t states = std::ssize(step.inputs) - first - scanned;
   if (scanned < 1 || states < 0) refuse("num_scan_inputs is {}, for {} inputs", scanned, step.inputs.size());
   const auto one_sequence = [&](const Values& inputs) {
-    return scan_over(importer, inputs, static_cast<std::size_t>(states), outputs, layout,
+    return scan_over(importer, inputs, static_cast<std::size_t>(states), layout,
                      [&](const Values& arguments) { return importer.call(step, body, arguments); });
   };
   const Values inputs(step.inputs.begin() + first, step.inputs.end());
-  return batched ? scan_over(importer, inputs, 0, outputs, {}, one_sequence) : one_sequence(inputs);
+  return batched ? scan_over(importer, inputs, 0, {}, one_sequence) : one_sequence(inputs);
 }
 
 Values map_sequence_map(Importer& importer, Step& step) {

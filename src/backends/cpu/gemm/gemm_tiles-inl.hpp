@@ -33,64 +33,77 @@ template <class T> inline constexpr int64_t max_columns = int64_t{max_vectors} *
 /// Where masks cost nothing, one kernel serves whole and partial last vectors.
 inline constexpr bool masks_are_free = HWY_TARGET == HWY_AVX3;
 
-/// Computes `Rows` by `columns` elements of c in registers, from the given corners of the operands. The strides and
-/// the length of the sums come from `p`; b's columns must be adjacent. With `Partial`, the last vector may be short.
-template <class D, int Rows, int Vectors, bool Partial, class T = hn::TFromD<D>>
-void tile(const Product<T>& p, const T* a, const T* b, T* c, int64_t columns) {
+/// Where a tile's sums go, and what they are added to.
+template <class T> struct Destination {
+  T* c;
+  int64_t row_stride;
+  /// The elements in the last vector of a row.
+  int64_t last_count;
+  bool accumulate;
+  /// A number for each row, in place of what c holds; null for none.
+  const T* starts = nullptr;
+};
+
+/// The kernel of every product: `Rows` by `Vectors` sums of `k` terms, in registers. `a(i, l)` gives an element of one
+/// operand and `b(l, v)` a vector of the other, wherever those lie. With `Partial`, the last vector may be short.
+template <class D, int Rows, int Vectors, bool Partial, class A, class B, class T = hn::TFromD<D>>
+HWY_INLINE void multiply_in_registers(int64_t k, const A a, const B b, const Destination<T> to) {
   constexpr int64_t width = lane_count<D>;
   const D d;
-  const int64_t last_count = columns - (Vectors - 1) * width;
-  // GCC takes a masked load for a write, and would read these again after each.
-  const int64_t k = p.k;
-  const int64_t a_row_stride = p.a.row_stride;
-  const int64_t a_column_stride = p.a.column_stride;
-  const int64_t b_row_stride = p.b.row_stride;
-  hn::Vec<D> sums[Rows][Vectors];
-  HWY_UNROLL(6)
-  for (int i = 0; i < Rows; ++i) {
-    HWY_UNROLL(4)
-    for (int v = 0; v < Vectors; ++v) sums[i][v] = hn::Zero(d);
-  }
+  hn::Vec<D> sums[Rows * Vectors];
+  HWY_UNROLL(24)
+  for (auto& sum : sums) sum = hn::Zero(d);
   int64_t l = 0;
   do {
     hn::Vec<D> row[Vectors];
-    HWY_UNROLL(4)
-    for (int v = 0; v < Vectors; ++v) {
-      const T* from = b + l * b_row_stride + v * width;
-      row[v] = Partial && v == Vectors - 1 ? load_partial(d, from, last_count) : hn::LoadU(d, from);
-    }
+    HWY_UNROLL(8)
+    for (int v = 0; v < Vectors; ++v) row[v] = b(l, v);
     HWY_UNROLL(6)
     for (int i = 0; i < Rows; ++i) {
-      const auto factor = hn::Set(d, a[i * a_row_stride + l * a_column_stride]);
-      HWY_UNROLL(4)
-      for (int v = 0; v < Vectors; ++v) sums[i][v] = hn::MulAdd(factor, row[v], sums[i][v]);
+      const auto factor = hn::Set(d, a(i, l));
+      HWY_UNROLL(8)
+      for (int v = 0; v < Vectors; ++v) sums[i * Vectors + v] = hn::MulAdd(factor, row[v], sums[i * Vectors + v]);
     }
   } while (++l < k);
 
-  const int64_t c_row_stride = p.c_row_stride;
+  const bool is_short = Partial && (masks_are_free || to.last_count < width);
   // All loads come first: one that follows a masked store to the same vector's worth of memory has to wait.
-  if (p.accumulate) {
-    HWY_UNROLL(6)
-    for (int i = 0; i < Rows; ++i) {
-      HWY_UNROLL(4)
-      for (int v = 0; v < Vectors; ++v) {
-        const T* from = c + i * c_row_stride + v * width;
-        sums[i][v] += Partial && v == Vectors - 1 ? load_partial(d, from, last_count) : hn::LoadU(d, from);
-      }
+  if (to.starts != nullptr) {
+    HWY_UNROLL(24)
+    for (int s = 0; s < Rows * Vectors; ++s) sums[s] += hn::Set(d, to.starts[s / Vectors]);
+  } else if (to.accumulate) {
+    HWY_UNROLL(24)
+    for (int s = 0; s < Rows * Vectors; ++s) {
+      const T* from = to.c + s / Vectors * to.row_stride + s % Vectors * width;
+      sums[s] += is_short && s % Vectors == Vectors - 1 ? load_partial(d, from, to.last_count) : hn::LoadU(d, from);
     }
   }
-  HWY_UNROLL(6)
-  for (int i = 0; i < Rows; ++i) {
-    HWY_UNROLL(4)
-    for (int v = 0; v < Vectors; ++v) {
-      T* to = c + i * c_row_stride + v * width;
-      if (Partial && v == Vectors - 1) {
-        store_partial(sums[i][v], d, to, last_count);
-      } else {
-        hn::StoreU(sums[i][v], d, to);
-      }
+  HWY_UNROLL(24)
+  for (int s = 0; s < Rows * Vectors; ++s) {
+    T* place = to.c + s / Vectors * to.row_stride + s % Vectors * width;
+    if (is_short && s % Vectors == Vectors - 1) {
+      store_partial(sums[s], d, place, to.last_count);
+    } else {
+      hn::StoreU(sums[s], d, place);
     }
   }
+}
+
+/// Computes `Rows` by `columns` elements of c from the given corners of strided operands. The strides and the length of
+/// the sums come from `p`; b's columns must be adjacent.
+template <class D, int Rows, int Vectors, bool Partial, class T = hn::TFromD<D>>
+void tile(const Product<T>& p, const T* a, const T* b, T* c, int64_t columns) {
+  constexpr int64_t width = lane_count<D>;
+  const int64_t last_count = columns - (Vectors - 1) * width;
+  // GCC takes a masked load for a write, and would read the strides again after each.
+  const int64_t a_row_stride = p.a.row_stride, a_column_stride = p.a.column_stride, b_row_stride = p.b.row_stride;
+  multiply_in_registers<D, Rows, Vectors, Partial>(
+      p.k, [=](int i, int64_t l) { return a[i * a_row_stride + l * a_column_stride]; },
+      [=](int64_t l, int v) HWY_ATTR {
+        const T* from = b + l * b_row_stride + v * width;
+        return Partial && v == Vectors - 1 ? load_partial(D(), from, last_count) : hn::LoadU(D(), from);
+      },
+      Destination<T>{c, p.c_row_stride, last_count, p.accumulate});
 }
 
 template <class T> using Tile = void (*)(const Product<T>&, const T*, const T*, T*, int64_t);

@@ -8,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/indirect_gemm.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/gemm/gemm_tiles-inl.hpp"
 #include "backends/cpu/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,56 +22,30 @@ template <class T> struct Indirect {
   using V = hn::Vec<D>;
   static constexpr int64_t lanes = lane_count<D>;
   static constexpr int64_t most_depth = 320;
-  static constexpr int most_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+  static constexpr int most_vectors = tiles::max_vectors;
 
   /// Computes `Rows` rows of c, from `row` on, and a range of columns in steps of `Vectors`, for the terms in a range.
   /// Only the last vector may be partly outside the columns.
   template <int Rows, int Vectors>
-  static void tiles(const IndirectProduct<T>& p, int64_t row, int64_t column, int64_t end, int64_t first,
+  static void strip(const IndirectProduct<T>& p, int64_t row, int64_t column, int64_t end, int64_t first,
                     int64_t last) {
-    const D d;
-    const T* a[Rows];
-    for (int i = 0; i < Rows; ++i) a[i] = p.a.data + p.a.offsets[row + i];
-    const int64_t* const offsets = p.b.offsets;
+    std::array<const T*, Rows> a;
+    for (int i = 0; i < Rows; ++i) a[i] = p.a.data + p.a.offsets[row + i] + first;
+    const int64_t* const offsets = p.b.offsets + first;
+    const T* const starts = first == 0 && p.starts != nullptr ? p.starts + row : nullptr;
     for (; column < end; column += Vectors * lanes) {
       const T* const b = p.b.data + column;
-      V sums[Rows * Vectors];
-      HWY_UNROLL(24)
-      for (V& sum : sums) sum = hn::Zero(d);
-      if (first >= last) __builtin_unreachable();
-      HWY_UNROLL(2)
-      for (int64_t l = first; l < last; ++l) {
-        V terms[Vectors];
-        HWY_UNROLL(8)
-        for (int v = 0; v < Vectors; ++v) terms[v] = hn::LoadU(d, b + offsets[l] + v * lanes);
-        HWY_UNROLL(6)
-        for (int i = 0; i < Rows; ++i) {
-          const V factor = hn::Set(d, a[i][l]);
-          HWY_UNROLL(8)
-          for (int v = 0; v < Vectors; ++v) sums[i * Vectors + v] = hn::MulAdd(factor, terms[v], sums[i * Vectors + v]);
-        }
-      }
-
-      const T* const starts = first == 0 ? p.starts : nullptr;
-      const int64_t stride = p.c_row_stride, last_width = end - column - (Vectors - 1) * lanes;
-      T* const c = p.c + row * stride + column;
-      HWY_UNROLL(24)
-      for (int s = 0; s < Rows * Vectors; ++s) {
-        T* const to = c + s / Vectors * stride + s % Vectors * lanes;
-        if (s % Vectors < Vectors - 1 || last_width >= lanes) {
-          hn::StoreU(sums[s] + (starts != nullptr ? hn::Set(d, starts[row + s / Vectors]) : hn::LoadU(d, to)), d, to);
-        } else {
-          store_partial(
-              sums[s] + (starts != nullptr ? hn::Set(d, starts[row + s / Vectors]) : load_partial(d, to, last_width)),
-              d, to, last_width);
-        }
-      }
+      const int64_t last_count = std::min(lanes, end - column - (Vectors - 1) * lanes);
+      tiles::multiply_in_registers<D, Rows, Vectors, true>(
+          last - first, [a](int i, int64_t l) { return a[i][l]; },
+          [=](int64_t l, int v) HWY_ATTR { return hn::LoadU(D(), b + offsets[l] + v * lanes); },
+          tiles::Destination<T>{p.c + row * p.c_row_stride + column, p.c_row_stride, last_count, true, starts});
     }
   }
 
   template <int Vectors>
-  static constexpr std::array by_rows{tiles<1, Vectors>, tiles<2, Vectors>, tiles<3, Vectors>,
-                                      tiles<4, Vectors>, tiles<5, Vectors>, tiles<6, Vectors>};
+  static constexpr std::array by_rows{strip<1, Vectors>, strip<2, Vectors>, strip<3, Vectors>,
+                                      strip<4, Vectors>, strip<5, Vectors>, strip<6, Vectors>};
   static constexpr std::array by_vectors{by_rows<1>, by_rows<2>, by_rows<std::min(3, most_vectors)>,
                                          by_rows<most_vectors>};
 
@@ -95,7 +70,7 @@ template <class T> struct Indirect {
       for (int64_t first = 0; first < p.k; first += depth) {
         const int64_t last = std::min(p.k, first + depth);
         int64_t column = 0;
-        if (p.m == 1) tiles<1, 8>(p, 0, 0, column = p.n / (8 * lanes) * (8 * lanes), first, last);
+        if (p.m == 1) strip<1, 8>(p, 0, 0, column = p.n / (8 * lanes) * (8 * lanes), first, last);
         // With few rows or few terms there is nothing to keep, and long steps save calls.
         for (int64_t end = 0; column < n; column = end) {
           end = column >= whole ? n : p.m <= 6 || p.k <= 32 ? whole : column + panel;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The innermost loops of element-wise ops. They all have one signature, so that one driver serves them and so that
-// they can be chained block by block.
+// The innermost loops of element-wise ops. They all have one signature, so that eager calls and fused loops
+// share them.
 
 #include <algorithm>
 #include <array>
@@ -78,9 +78,5 @@ const SimdRun* conversion_run(DType from, DType to);
 
 /// The run of any op that has one, or null. The search is by name, so keep the answer.
 const SimdRun* find_run(std::string_view op, DType dtype, DType result);
-
-/// The function for second(first(a, b), c), or if `swapped` for second(c, first(a, b)). Only a few cheap ops on floats
-/// pair, and others give null.
-RunFunction find_pair_run(const SimdRun& first, const SimdRun& second, bool swapped);
 
 }  // namespace ndtape::detail::cpu
