@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 TOP_LEVEL = "the top level"
-LAYERS = ["core", "dispatch", "ops", "autodiff", "graph", "check", "nn", "io", TOP_LEVEL, "interop"]
+LAYERS = ["core", "dispatch", "ops", "autodiff", "graph", "check", "nn", "solvers", "io", TOP_LEVEL, "interop"]
 # The folders of src/ in order, each with the highest layer of public headers that it may include.
 SOURCE_LAYERS = {
     "runtime": "ops",
     "backends": "ops",
     "compiler": "graph",
-    "instances": "nn",
+    "instances": "solvers",
     "check": "check",
     "formats": "interop",
     "testing": "io",

@@ -171,6 +171,46 @@ template <class W> bool Routines<W>::eigh(int n, W* a, double* values) {
          });
 }
 
+template <class W> bool Routines<W>::eig(int n, W* a, std::complex<double>* values, std::complex<double>* vectors) {
+  const auto count = static_cast<std::size_t>(n);
+  std::vector<double> parts(2 * count), packed(is_real<W> ? count * count : 0);
+  const int one = 1;
+  const int failed = run_with_work<W>([&](W* work, const int* size, int* status) {
+    if constexpr (is_real<W>) {
+      LAPACK_dgeev("N", "V", &n, a, &n, parts.data(), &parts[count], nullptr, &one, packed.data(), &n, work, size, status);
+    } else {
+      LAPACK_zgeev("N", "V", &n, a, &n, values, nullptr, &one, vectors, &n, work, size, parts.data(), status);
+    }
+  });
+  // A conjugate pair has the real and the imaginary parts of its first vector in its two columns.
+  for (std::size_t j = 0; is_real<W> && failed == 0 && j < count; ++j) {
+    const double imaginary = parts[count + j], *const first = &packed[(imaginary < 0 ? j - 1 : j) * count];
+    values[j] = {parts[j], imaginary};
+    for (std::size_t i = 0; i < count; ++i)
+      vectors[j * count + i] = {first[i], imaginary == 0 ? 0 : imaginary > 0 ? first[count + i] : -first[count + i]};
+  }
+  return failed == 0;
+}
+
+bool schur(int n, std::complex<double>* a, std::complex<double>* vectors) {
+  std::vector<std::complex<double>> values(n);
+  std::vector<double> reals(n);
+  int selected = 0;
+  return 0 == run_with_work<std::complex<double>>([&](std::complex<double>* work, const int* size, int* status) {
+           LAPACK_zgees("V", "N", nullptr, &n, a, &n, &selected, values.data(), vectors, &n, work, size, reals.data(),
+                        nullptr, status);
+         });
+}
+
+bool triangular_sylvester(int m, int n, const std::complex<double>* a, const std::complex<double>* b,
+                          std::complex<double>* c) {
+  const int sign = 1;
+  double scale = 1;
+  const int failed = run([&](int* status) { LAPACK_ztrsyl("N", "N", &sign, &m, &n, a, &m, b, &n, c, &m, &scale, status); });
+  std::for_each(c, c + std::ptrdiff_t{m} * n, [&](std::complex<double>& x) { x /= scale; });
+  return failed == 0;
+}
+
 template struct Routines<double>;
 template struct Routines<std::complex<double>>;
 

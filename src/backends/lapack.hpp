@@ -23,7 +23,15 @@ template <class W> struct Routines {
   /// These two destroy `a`, and give false if they do not converge. The eigenvectors replace it.
   static bool svd(int m, int n, W* a, bool full, W* u, double* s, W* vh);
   static bool eigh(int n, W* a, double* values);
+  /// Destroys `a` too. The vectors have length 1.
+  static bool eig(int n, W* a, std::complex<double>* values, std::complex<double>* vectors);
 };
+
+/// Replaces `a` with the triangle of its Schur form. False if it does not converge.
+bool schur(int n, std::complex<double>* a, std::complex<double>* vectors);
+/// Replaces c with the x for which a · x + x · b = c, for upper triangular a and b. False if that is singular.
+bool triangular_sylvester(int m, int n, const std::complex<double>* a, const std::complex<double>* b,
+                          std::complex<double>* c);
 
 extern template struct Routines<double>;
 extern template struct Routines<std::complex<double>>;

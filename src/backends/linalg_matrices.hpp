@@ -153,6 +153,30 @@ struct Equilibration {
   double norm = 0;
 };
 
+/// Replaces a square matrix with the LU factors of its equilibration, so that it is not called singular for its units.
+template <class W> struct BalancedLu : Equilibration {
+  BalancedLu(const Matrix<W>& a, DType dtype)
+      : Equilibration(a), pivots(lapack::Routines<W>::factor_lu(a.rows, a.rows, a.data)) {
+    for (int i = 0; i < a.rows; ++i) regular &= a(i, i) != W{0};
+    regular = regular && lapack::Routines<W>::reciprocal_condition(a.rows, a.data, norm) >= epsilon(dtype) / 2;
+  }
+
+  std::vector<int> pivots;
+  /// Whether it is not singular to the precision of the dtype.
+  bool regular = true;
+};
+
+/// Scales a column as `leading_share` describes, and returns the phase that it had.
+template <class W> W fix_phase(const Matrix<W>& x, int column) {
+  double largest = 0;
+  for (int i = 0; i < x.rows; ++i) largest = std::max(largest, std::abs(x(i, column)));
+  int leading = 0;
+  while (std::abs(x(leading, column)) < leading_share * largest) ++leading;
+  const W phase = x(leading, column) / std::abs(x(leading, column));
+  x.scale_column(column, conjugate(phase));
+  return phase;
+}
+
 /// The matrices of a batch.
 template <class W> class Matrices {
  public:

@@ -3,6 +3,7 @@
 #include "ndtape/core/print.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <ostream>
 #include <vector>
 
@@ -85,8 +86,25 @@ std::vector<std::string> aligned_complexes(const std::vector<std::complex<double
   return words;
 }
 
+/// Each number in a notation of its own.
+std::vector<std::string> significant_digits(const std::vector<std::complex<double>>& values, bool complex, int precision) {
+  const int digits = precision < 0 ? 6 : std::max(precision, 1);
+  const auto unsigned_nan = [](double part) { return std::isnan(part) ? std::abs(part) : part; };
+  std::vector<std::string> words;
+  std::size_t width = 0;
+  for (const std::complex<double>& value : values) {
+    std::string& word = words.emplace_back(fmt::format("{:.{}g}", unsigned_nan(value.real()), digits));
+    if (complex) word += fmt::format("{:+.{}g}j", unsigned_nan(value.imag()), digits);
+    width = std::max(width, word.size());
+  }
+  for (std::string& word : words) word.insert(0, width - word.size(), ' ');
+  return words;
+}
+
 std::vector<std::string> shown_words(const NDArray& x, const std::vector<Ends>& axes, NumberStyle style) {
   const DType dtype = x.dtype();
+  if (is_inexact(dtype) && style.notation == 'g')
+    return significant_digits(shown_elements<std::complex<double>>(x, axes), is_complex(dtype), style.precision);
   if (is_complex(dtype)) {
     return aligned_complexes(shown_elements<std::complex<double>>(x, axes), real_dtype(dtype), style);
   }
@@ -167,7 +185,7 @@ std::string format_array(const NDArray& x, NumberStyle style) {
   if (x.is_stale()) return fmt::format("stale ({} {}): it {}", x.dtype(), x.shape(), why_stale(storage(x)));
   if (x.size() == 0) return "[]";
   if (x.rank() == 0) {
-    if (is_inexact(x.dtype())) return lone_number(x.item<std::complex<double>>(), x.dtype(), style);
+    if (is_inexact(x.dtype()) && style.notation != 'g') return lone_number(x.item<std::complex<double>>(), x.dtype(), style);
     if (x.dtype() == DType::boolean) return x.item<bool>() ? "True" : "False";
     return shown_words(x, {}, style).front();
   }

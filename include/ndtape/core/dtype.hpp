@@ -117,6 +117,55 @@ DType promote_types(DType a, DType b);
 std::string_view to_string(DType dtype);
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
+/// Whether the dtype is of a kind that the Python array API names: "bool", "signed integer", "unsigned integer",
+/// "integral", "real floating", "complex floating" or "numeric".
+constexpr bool isdtype(DType dtype, std::string_view kind) {
+  if (kind == "bool" || kind == "numeric") return (dtype == DType::boolean) == (kind == "bool");
+  if (kind == "integral") return is_integer(dtype);
+  if (kind == "signed integer") return is_integer(dtype) && !detail::is_unsigned(dtype);
+  if (kind == "unsigned integer") return detail::is_unsigned(dtype);
+  if (kind == "real floating") return is_floating(dtype);
+  if (kind != "complex floating") detail::fail("isdtype", "there is no kind \"{}\"", kind);
+  return is_complex(dtype);
+}
+
+struct FloatInfo {
+  int bits;
+  double eps, max, min, smallest_normal;
+  /// That of a complex number's parts.
+  DType dtype;
+};
+
+/// The limits of a floating dtype, or of a complex one's parts.
+constexpr FloatInfo finfo(DType dtype) {
+  if (!detail::is_inexact(dtype)) detail::fail("finfo", "{} is not floating; use iinfo()", to_string(dtype));
+  dtype = detail::real_dtype(dtype);
+  const double top = dtype == DType::float16 ? 0x1p15 : dtype == DType::float64 ? 0x1p1023 : 0x1p127;
+  const double eps = detail::epsilon(dtype), largest = top * (2 - eps);
+  return {static_cast<int>(8 * item_size(dtype)), eps, largest, -largest, 2 / top, dtype};
+}
+
+struct IntegerInfo {
+  int bits;
+  std::uint64_t max;
+  std::int64_t min;
+  DType dtype;
+};
+
+/// The limits of an integer dtype.
+constexpr IntegerInfo iinfo(DType dtype) {
+  if (!is_integer(dtype)) detail::fail("iinfo", "{} is not an integer dtype", to_string(dtype));
+  const int bits = static_cast<int>(8 * item_size(dtype)), sign = detail::is_unsigned(dtype) ? 0 : 1;
+  const std::uint64_t largest = ~std::uint64_t{0} >> (64 - bits + sign);
+  return {bits, largest, sign == 0 ? 0 : -static_cast<std::int64_t>(largest) - 1, dtype};
+}
+
+/// Whether NumPy calls the cast safe: it keeps every value, or it takes integers to 64-bit floats.
+inline bool can_cast(DType from, DType to) {
+  if (is_integer(from) && detail::is_inexact(to)) return iinfo(from).bits < finfo(to).bits || finfo(to).bits == 64;
+  return promote_types(from, to) == to && (is_integer(to) || !is_integer(from));
+}
+
 }  // namespace ndtape
 
 template <> struct fmt::formatter<ndtape::DType> : ndtape::detail::ToStringFormatter {};

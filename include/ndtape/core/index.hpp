@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ndtape/core/axes.hpp"
-#include "ndtape/core/ndarray.hpp"
+#include "ndtape/core/from_values.hpp"
 
 namespace ndtape {
 
@@ -46,12 +46,16 @@ struct IndexItem {
   std::optional<NDArray> array = {};
 };
 
+template <class T> inline constexpr bool is_index_vector = false;
+template <class T> inline constexpr bool is_index_vector<std::vector<T>> = std::is_integral_v<T>;
+
 /// The view that indices without an array among them choose.
 NDArray index_view(const NDArray& x, std::span<const Index> indices);
 
 }  // namespace detail
 
-/// One entry of an index list: an integer, a `range`, `all()`, `newaxis`, `ellipsis`, a mask or an integer array.
+/// One entry of an index list: an integer, a `range`, `all()`, `newaxis`, `ellipsis`, a mask or an integer array. The
+/// last two may be a std::vector.
 class Index {
  public:
   template <class T>
@@ -62,6 +66,9 @@ class Index {
   Index(NewAxis) : item_{.kind = Kind::new_axis} {}
   Index(Ellipsis) : item_{.kind = Kind::other_axes} {}
   Index(const NDArray& array) : item_{.kind = Kind::array, .array = array} {}
+  template <class T>
+    requires std::is_integral_v<T>
+  Index(const std::vector<T>& list) : Index(array(list)) {}
 
   friend const detail::IndexItem& item_of(const Index& index) noexcept { return index.item_; }
 
@@ -123,7 +130,7 @@ Operand in_place(Selection&&) = delete;
 template <class... I> auto NDArray::operator()(const I&... indices) const {
   if constexpr (sizeof...(I) == 0) {
     return detail::index_view(*this, {});
-  } else if constexpr (((std::is_base_of_v<NDArray, I> || std::is_same_v<I, Index>) || ...)) {
+  } else if constexpr (((std::is_base_of_v<NDArray, I> || std::is_same_v<I, Index> || detail::is_index_vector<I>) || ...)) {
     return (*this)(std::vector<Index>{Index(indices)...});
   } else {
     const Index list[] = {Index(indices)...};

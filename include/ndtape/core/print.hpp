@@ -12,7 +12,8 @@ namespace detail {
 struct NumberStyle {
   /// Digits after the point, or -1 for the default.
   int precision = -1;
-  /// 'f' or 'e' for exactly that many digits in that notation; 0 for at most that many, in the notation that suits.
+  /// 'f' or 'e' for exactly that many digits in that notation; 0 for at most that many, in the notation that suits;
+  /// 'g' for that many significant digits, as printf gives them.
   char notation = 0;
 };
 
@@ -28,6 +29,7 @@ std::string to_string(const NDArray& x);
 }  // namespace ndtape
 
 /// "{:.3}" shows at most three digits after the point; "{:.3f}" and "{:.3e}" show exactly three, in that notation.
+/// "{:.3g}" shows three significant digits.
 template <class Array>
   requires std::is_base_of_v<ndtape::NDArray, Array>
 struct fmt::formatter<Array> {
@@ -40,9 +42,9 @@ struct fmt::formatter<Array> {
       style_.precision = *next++ - '0';
       if (next_is('0', '9')) style_.precision = 10 * style_.precision + (*next++ - '0');
     }
-    if (next_is('e', 'f')) style_.notation = *next++;
+    if (next_is('e', 'g')) style_.notation = *next++;
     if (next != context.end() && *next != '}')
-      ndtape::detail::refuse_format("an array's format is {}, {:.3}, {:.3f} or {:.3e}");
+      ndtape::detail::refuse_format("an array's format is {}, {:.3}, {:.3f}, {:.3e} or {:.3g}");
     return next;
   }
 

@@ -17,7 +17,7 @@
 namespace ndtape::optim {
 
 /// The limited-memory quasi-Newton method, for smooth losses that are the same at every call. Its line search keeps to
-/// the strong Wolfe conditions, and backs away from a loss that is not finite. Where progress ends, second derivatives
+/// the strong Wolfe conditions, and backs away from a loss that throws or is not finite. Where progress ends, second derivatives
 /// decide whether that is a minimum, in a way that no choice of units affects, and otherwise give a step of Newton's
 /// method.
 class LBFGS {
@@ -42,8 +42,8 @@ class LBFGS {
   LBFGS(LBFGS&&) = default;
   LBFGS& operator=(LBFGS&&) = default;
 
-  /// Iterates until one of the options stops it. Another call goes on from there. If `loss` throws, the parameters are
-  /// left at the last step that was accepted.
+  /// Iterates until one of the options stops it. Another call goes on from there. If `loss` throws at the last step
+  /// that was accepted too, the parameters are left there and the exception is passed on.
   template <class Loss> LBFGSResult minimize(Loss&& loss) {
     return run([&]() -> NDArray { return loss(); });
   }

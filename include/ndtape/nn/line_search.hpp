@@ -6,11 +6,30 @@
 #include <cfloat>
 #include <cmath>
 #include <optional>
+#include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "ndtape/autodiff/tape.hpp"
 #include "ndtape/nn/curvature.hpp"
 #include "ndtape/ops/ops.hpp"
+
+namespace ndtape::detail {
+
+/// False if `work` fails as a function does outside its domain. Other exceptions, such as std::bad_alloc, are passed on.
+inline bool runs_through(FunctionRef<void()> work, std::string* why = nullptr) {
+  try {
+    work();
+    return true;
+  } catch (const std::runtime_error& error) {
+    if (why != nullptr) *why = error.what();
+  } catch (const std::logic_error& error) {
+    if (why != nullptr) *why = error.what();
+  }
+  return false;
+}
+
+}  // namespace ndtape::detail
 
 namespace ndtape::detail::minimizing {
 
@@ -37,12 +56,24 @@ class Objective {
     for (std::size_t i = 0; i < parts.size(); ++i) parameters_[i].assign(parts[i]);
   }
 
-  /// A loss that is not finite, or whose gradient is not, counts as infinite.
+  /// A loss that throws or is not finite, or whose gradient is not, counts as infinite.
   Point at(const NDArray& x) {
     move_to(x);
-    const auto [value, gradients] = evaluate();
-    const NDArray gradient = as_vector(gradients);
-    return {as_vector(parameters_), gradient, std::isfinite(value) && all(isfinite(gradient)) ? value : INFINITY};
+    Point point{as_vector(parameters_), full_like(x, NAN), INFINITY};
+    const auto measure = [&] {
+      const auto [value, gradients] = evaluate();
+      point.gradient = as_vector(gradients);
+      if (std::isfinite(value) && all(isfinite(point.gradient))) point.loss = value;
+    };
+    if (!accepted_.defined()) {
+      measure();
+      accepted_ = point.x;
+    } else if (!runs_through(measure)) {
+      // A loss that also fails where it once did not is broken, and its exception is passed on.
+      move_to(accepted_);
+      evaluate();
+    }
+    return point;
   }
 
   /// Gives `use` the Hessian at a point: by the tape, or by differences where the loss has no second derivative there.
@@ -58,7 +89,10 @@ class Objective {
     });
   }
 
-  void accept(const Point& point) { reach_ = maximum(reach_, abs(point.x)); }
+  void accept(const Point& point) {
+    accepted_ = point.x;
+    reach_ = maximum(reach_, abs(point.x));
+  }
   /// The largest size that each parameter has had, or else 1.
   NDArray sizes() const { return where(reach_ > 0, reach_, 1); }
 
@@ -116,7 +150,7 @@ class Objective {
     }
   }
 
-  NDArray reach_;
+  NDArray reach_, accepted_;
   const std::vector<NDArray>& parameters_;
   FunctionRef<NDArray()> loss_;
 };

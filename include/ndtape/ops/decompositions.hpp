@@ -133,6 +133,9 @@ namespace linalg {
 /// The lower triangular L for which L · Lᴴ = (a + aᴴ) / 2, which must be positive definite.
 inline NDArray cholesky(const NDArray& a) { return detail::apply<detail::ops::Cholesky>(a); }
 
+/// The x for which lower · lowerᴴ · x = b, where `lower` comes from `cholesky`.
+NDArray cho_solve(const NDArray& lower, const NDArray& b);
+
 /// With partial pivoting.
 inline LuResult lu(const NDArray& a) {
   const std::vector<NDArray> y = detail::ops::apply_all<detail::ops::Lu>({}, a);

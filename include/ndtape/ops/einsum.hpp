@@ -4,6 +4,7 @@
 #include <array>
 #include <bitset>
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -222,6 +223,11 @@ using EinsumOps = OpList<Einsum>;
 inline NDArray einsum(std::string_view subscripts, const std::vector<NDArray>& operands) {
   const detail::ops::Einsum::Params params{std::string(subscripts)};
   return detail::dispatch(detail::op_of<detail::ops::Einsum>(), detail::operands_of(operands), &params);
+}
+template <class... More>
+  requires(std::is_base_of_v<NDArray, More> && ...)
+NDArray einsum(std::string_view subscripts, const std::derived_from<NDArray> auto& first, const More&... more) {
+  return einsum(subscripts, std::vector<NDArray>{first, more...});
 }
 
 }  // namespace ndtape

@@ -188,7 +188,19 @@ inline NDArray irfft(const NDArray& x, const Options& options = {}) {
   return detail::ops::fourier_along_axis<true, true>("irfft", x, options);
 }
 
-/// The same over several axes. The real forms halve the last of them.
+/// The real spectrum of a Hermitian signal, from its first half, and that half from the spectrum.
+NDArray hfft(const NDArray& x, const Options& options = {});
+NDArray ihfft(const NDArray& x, const Options& options = {});
+
+/// The frequencies of what `fft` and `rfft` give for n samples this far apart.
+NDArray fftfreq(std::int64_t n, double spacing = 1, DType dtype = DType::float64);
+NDArray rfftfreq(std::int64_t n, double spacing = 1, DType dtype = DType::float64);
+
+/// Moves the frequency 0 to the middle of each of the axes, and back.
+NDArray fftshift(const NDArray& x, const Axes& axes = all());
+NDArray ifftshift(const NDArray& x, const Axes& axes = all());
+
+/// Transforms over several axes. The real forms halve the last of them.
 inline NDArray fftn(const NDArray& x, const NdOptions& options = {}) {
   return detail::apply_with<detail::ops::Fourier<false, false>>({options}, x);
 }

@@ -9,6 +9,7 @@
 #include "ndtape/ops/creation.hpp"
 #include "ndtape/ops/equality.hpp"
 #include "ndtape/ops/extrema.hpp"
+#include "ndtape/ops/from_arrays.hpp"
 #include "ndtape/ops/gather.hpp"
 #include "ndtape/ops/joining.hpp"
 #include "ndtape/ops/logic.hpp"

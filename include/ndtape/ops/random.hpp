@@ -5,6 +5,8 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
+#include <utility>
 
 #include "ndtape/ops/creation.hpp"
 #include "ndtape/ops/gather.hpp"
@@ -185,6 +187,14 @@ class Generator {
     return draw<detail::ops::RandomBernoulli>({probability, shape, dtype});
   }
 
+  /// Gamma draws of scale 1, and beta draws. The parameters broadcast to the shape, and the draws are differentiated by
+  /// them. The dtype is by default theirs, or float32 for numbers.
+  NDArray gamma(Operand a, const Shape& shape, std::optional<DType> dtype = none);
+  NDArray beta(Operand a, Operand b, const Shape& shape, std::optional<DType> dtype = none);
+
+  /// Counts of events at this mean rate, which broadcasts to the shape.
+  NDArray poisson(Operand rate, const Shape& shape, DType dtype = DType::int64);
+
   /// The integers below `count` in a random order.
   NDArray permutation(std::int64_t count) { return draw<detail::ops::RandomPermutation>({count}); }
   /// A copy of `x` shuffled along its first axis.
@@ -226,6 +236,15 @@ inline NDArray integers(std::int64_t low, std::int64_t high, const Shape& shape,
 }
 inline NDArray bernoulli(double probability, const Shape& shape, DType dtype = DType::boolean) {
   return default_generator().bernoulli(probability, shape, dtype);
+}
+inline NDArray gamma(Operand a, const Shape& shape, std::optional<DType> dtype = none) {
+  return default_generator().gamma(std::move(a), shape, dtype);
+}
+inline NDArray beta(Operand a, Operand b, const Shape& shape, std::optional<DType> dtype = none) {
+  return default_generator().beta(std::move(a), std::move(b), shape, dtype);
+}
+inline NDArray poisson(Operand rate, const Shape& shape, DType dtype = DType::int64) {
+  return default_generator().poisson(std::move(rate), shape, dtype);
 }
 inline NDArray permutation(std::int64_t count) { return default_generator().permutation(count); }
 inline NDArray permutation(const NDArray& x) { return default_generator().permutation(x); }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ndtape/ops/powers.hpp"
+#include "ndtape/ops/special_integrals.hpp"
 
 namespace ndtape {
 

@@ -191,5 +191,9 @@ inline EighResult eigh(const NDArray& a) {
   return {y[0], y[1]};
 }
 
+/// The values of `svd` and `eigh`, at the cost of the whole decomposition.
+inline NDArray svdvals(const NDArray& a) { return svd(a).s; }
+inline NDArray eigvalsh(const NDArray& a) { return eigh(a).values; }
+
 }  // namespace linalg
 }  // namespace ndtape

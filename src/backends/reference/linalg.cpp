@@ -35,20 +35,24 @@ template <class W> struct Kernels {
     b.store(x);
   }
 
-  /// Rows and columns are balanced first, exactly, so that a matrix is not called singular for its units alone.
   static void solve(const KernelCall& call) {
     for_each_system(call, [&](const Matrix<W>& a, const Matrix<W>& b) {
-      const int n = a.require_finite().rows;
-      const auto [rows, columns, norm] = Equilibration(a);
-      const std::vector<int> pivots = Lapack::factor_lu(n, n, a.data);
-      bool singular = false;
-      for (int i = 0; i < n; ++i) singular |= a(i, i) == W{0};
-      if (singular || !(Lapack::reciprocal_condition(n, a.data, norm) >= epsilon(call.output().dtype) / 2))
-        refuse("is singular to the precision of {}; lstsq() and pinv() accept that", call.output().dtype);
-      b.scale_rows(rows);
-      Lapack::solve_lu(n, b.columns, a.data, pivots.data(), b.data);
-      b.scale_rows(columns);
+      const BalancedLu<W> lu(a.require_finite(), call.output().dtype);
+      if (!lu.regular) refuse("is singular to the precision of {}; lstsq() and pinv() accept that", call.output().dtype);
+      b.scale_rows(lu.rows);
+      Lapack::solve_lu(a.rows, b.columns, a.data, lu.pivots.data(), b.data);
+      b.scale_rows(lu.columns);
     });
+  }
+
+  static void factorable(const KernelCall& call) {
+    const Matrices<W> a(call.input(0));
+    const auto passes = [&](const Matrix<W>& x) {
+      if (!params<FactorableParams>(call).positive_definite) return BalancedLu<W>(x, call.input(0).dtype).regular;
+      fold_down(x);
+      return Lapack::cholesky(x.rows, x.data) == 0;
+    };
+    a.for_each([&](int64_t i) { call.output().data<bool>()[i] = a[i].empty() || (a[i].finite() && passes(a[i])); });
   }
 
   static void solve_triangular(const KernelCall& call) {
@@ -105,17 +109,6 @@ template <class W> struct Kernels {
     r.store(call.output(1));
   }
 
-  /// Scales a column as `leading_share` describes, and returns the phase that it had.
-  static W fix_phase(const Matrix<W>& x, int column) {
-    double largest = 0;
-    for (int i = 0; i < x.rows; ++i) largest = std::max(largest, std::abs(x(i, column)));
-    int leading = 0;
-    while (std::abs(x(leading, column)) < leading_share * largest) ++leading;
-    const W phase = x(leading, column) / std::abs(x(leading, column));
-    x.scale_column(column, conjugate(phase));
-    return phase;
-  }
-
   static void svd(const KernelCall& call) {
     const Matrices<W> a(call.input(0)), u(call.output(0).shape), vh(call.output(2).shape);
     const Matrices<double> s(as_columns(call.output(1)).shape);
@@ -149,7 +142,7 @@ template <class W> struct Kernels {
   template <class TypeSet> static void add(const OpTable& table, TypeSet types) {
     const std::pair<std::string_view, Kernel> kernels[] = {{"solve", solve},
                                                            {"solve_triangular", solve_triangular},
-                                                           {"cholesky", cholesky},
+                                                           {"factorable", factorable}, {"cholesky", cholesky},
                                                            {"lu", lu},
                                                            {"qr", qr},
                                                            {"svd", svd},
@@ -166,6 +159,7 @@ void add_linalg(const OpTable& table) {
   add_determinants(table);
   add_least_squares(table);
   add_matrix_exp(table);
+  add_schur_functions(table);
 }
 
 }  // namespace ndtape::detail::reference
