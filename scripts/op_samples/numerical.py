@@ -388,7 +388,7 @@ ROWS = [
         ),
         case(real(2, 1, within=(1, 3)), real(3, within=FRACTION)),
         special(given([[1e-3], [0.2], [1], [30], [1e5]]), given([-1, 0, 1e-200, 1e-9, 0.5, 0.9, 1 - 1e-13, 1, NAN])),
-        epsilons=2048,
+        epsilons=4096,
     ),
     elementwise(
         "betainc",

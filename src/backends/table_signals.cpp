@@ -40,13 +40,14 @@ struct Diff : Definition {
     return with_size(in[0].shape(), p.axis, size == unknown_size ? size : std::max<std::int64_t>(size - p.n, 0));
   }
   static NDArray compose(Inputs in, const Params& p) {
-    NDArray x = in[0];
-    if (p.n == 0 || x.size() == 0) return p.n == 0 ? x.copy() : zeros(shape(in, p), x.dtype());
+    if (p.n == 0) return in[0].copy();
+    if (in[0].size() == 0) return zeros(shape(in, p), in[0].dtype());
+    NDArray x = at_least_float32(in[0]);
     for (std::int64_t turn = 0; turn < p.n && x.size() > 0; ++turn) {
       const NDArray earlier = ends_of_gaps(x, p.axis, false), later = ends_of_gaps(x, p.axis, true);
       x = x.dtype() == DType::boolean ? later != earlier : later - earlier;
     }
-    return x;
+    return in_dtype(x, in[0].dtype());
   }
 };
 

@@ -110,5 +110,27 @@ TEST(LBFGS, ConvergesOnALossWithoutSecondDerivatives) {
   EXPECT_THAT(x, AreNear({1}, 1e-7));
 }
 
+// The likelihood of a Gaussian with a free correlation, whose first trial is no covariance matrix.
+TEST(LBFGS, BacksAwayFromALossThatThrows) {
+  const NDArray sample = array({{1.0, 0.99}, {0.99, 1.0}}), r = scalar(0.8);
+  int failures = 0;
+  const auto result = LBFGS({r}).minimize([&] {
+    failures += std::abs(r.item<double>()) >= 1 ? 1 : 0;
+    const NDArray lower = linalg::cholesky(array({{1, r}, {r, 1}}));
+    return 2 * sum(log(diagonal(lower))) + linalg::trace(linalg::cho_solve(lower, sample)) + 10;
+  });
+  EXPECT_TRUE(result.converged()) << result;
+  EXPECT_THAT(r, AreNear({0.99}, 1e-8));
+  EXPECT_GT(failures, 0);
+}
+
+TEST(LBFGS, PassesOnTheErrorOfALossThatFailsEverywhere) {
+  const NDArray x = array({3.0});
+  int calls = 0;
+  const auto loss = [&] { return ++calls > 1 ? matmul(x, ones({2})) : square(x); };
+  EXPECT_THAT(error_of([&] { LBFGS({x}).minimize(loss); }), Says("matmul"));
+  EXPECT_THAT(x, Are({3}));
+}
+
 }  // namespace
 }  // namespace ndtape::test

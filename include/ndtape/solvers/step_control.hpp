@@ -47,6 +47,7 @@ class Trajectory {
     next_.reset();
     failure.clear();
     const auto step = [&] {
+      if (!any(peaks_)) measure_push(t);
       next_ = stepping_.stiff ? radau_step(f_, now, t, measure) : dormand_prince_step(f_, now, t);
     };
     // A function that fails at the present state too is broken, and its exception is passed on.
@@ -64,6 +65,7 @@ class Trajectory {
 
   void accept() {
     now = std::move(next_->end);
+    push_ = 0;
     peaks_ = maximum(peaks_, abs(stop_gradient(now.y)));
   }
 
@@ -72,6 +74,13 @@ class Trajectory {
   std::string failure;
 
  private:
+  /// A state of zeros that grows like a high power has a large relative error in a step of any length. So the first step
+  /// is held to the rounding of what the longest one that was tried would add.
+  void measure_push(const NDArray& t) {
+    const double push = unrecorded([&] { return number(normmax(f_(t, now.y) * (t - now.t))); });
+    if (std::isfinite(push)) push_ = std::max(push_, push);
+  }
+
   /// How much of each slope is rounding, as where its terms cancel.
   void measure_noise() {
     runs_through([&] {
@@ -92,7 +101,7 @@ class Trajectory {
       floor = where(isinf(noise_), largest, minimum(peaks_ * rounding + noise_ * h, largest));
     }
     // No step can place the moment at which an element leaves 0 better than the times are rounded.
-    const NDArray onset = where(peaks_ == 0, size * (8 * rounding * std::abs(number(t)) / h), 0);
+    const NDArray onset = where(peaks_ == 0, size * (8 * rounding * std::abs(number(t)) / h) + push_ * rounding, 0);
     const double share = number(max(where(error == 0, 0, abs(error) / (size * stepping_.rtol + floor + onset))));
     return std::isnan(share) ? HUGE_VAL : share;
   }
@@ -101,6 +110,7 @@ class Trajectory {
   const Stepping& stepping_;
   /// The largest size that each element has had, and the rounding in its slope.
   NDArray peaks_, noise_;
+  double push_ = 0;
   std::optional<Step> next_;
 };
 

@@ -172,6 +172,9 @@ class TrustRegion {
     epsilon_ = std::max({epsilon_, epsilon(dtype_), epsilon(value.dtype())});
     const NDArray residuals = wide(value) / divisors_, jacobian = wide(slopes) / reshape(divisors_, {-1, 1});
     if (!all_finite(norm2(residuals)) || !all_finite(norm2(jacobian))) return none;
+    // A function that only tends to 0 must not be followed to where it underflows.
+    const double steepest = number(normmax(slopes));
+    if (evaluations > 1 && steepest > 0 && steepest < finfo(slopes.dtype()).smallest_normal) return none;
     return completed(x, residuals, jacobian);
   }
 
@@ -262,8 +265,11 @@ class TrustRegion {
     const auto [curvatures, axes] = linalg::eigh(wide(whole) * units * ops::as_column(units));
     const double small = std::sqrt(epsilon_);
     if (number(curvatures(0)) < -small) return Stop::no_descent;
-    const double gain = number(sum(square(matmul(wide(slopes) * units, axes)) / maximum(curvatures, small)));
-    return is_stationary() || gain <= small ? Stop::converged : Stop::no_descent;
+    const NDArray along = matmul(wide(slopes) * units, axes), step = along / maximum(curvatures, small);
+    // On the way to a limit at infinity the gain vanishes too, but the step does not.
+    const bool settled = number(matmul(along, step)) <= small &&
+                         all(abs(matmul(axes, step) * units) <= maximum(abs(here.x), sizes_) * std::sqrt(small));
+    return is_stationary() || settled ? Stop::converged : Stop::no_descent;
   }
 
   Function f_;
