@@ -177,7 +177,8 @@ template <class W> bool Routines<W>::eig(int n, W* a, std::complex<double>* valu
   const int one = 1;
   const int failed = run_with_work<W>([&](W* work, const int* size, int* status) {
     if constexpr (is_real<W>) {
-      LAPACK_dgeev("N", "V", &n, a, &n, parts.data(), &parts[count], nullptr, &one, packed.data(), &n, work, size, status);
+      LAPACK_dgeev("N", "V", &n, a, &n, parts.data(), &parts[count], nullptr, &one, packed.data(), &n, work, size,
+                   status);
     } else {
       LAPACK_zgeev("N", "V", &n, a, &n, values, nullptr, &one, vectors, &n, work, size, parts.data(), status);
     }
@@ -206,7 +207,8 @@ bool triangular_sylvester(int m, int n, const std::complex<double>* a, const std
                           std::complex<double>* c) {
   const int sign = 1;
   double scale = 1;
-  const int failed = run([&](int* status) { LAPACK_ztrsyl("N", "N", &sign, &m, &n, a, &m, b, &n, c, &m, &scale, status); });
+  const int failed =
+      run([&](int* status) { LAPACK_ztrsyl("N", "N", &sign, &m, &n, a, &m, b, &n, c, &m, &scale, status); });
   std::for_each(c, c + std::ptrdiff_t{m} * n, [&](std::complex<double>& x) { x /= scale; });
   return failed == 0;
 }

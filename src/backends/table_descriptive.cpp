@@ -55,8 +55,8 @@ struct Quantile : Choice {
     const NDArray q = flatten(in_double(in[1]));
     const NDArray place = provided((q >= 0) & (q <= 1), "q must be from 0 to 1", q) * (count - 1);
     const NDArray below = minimum(floor(place).astype(DType::int64), std::max<std::int64_t>(count - 2, 0));
-    const NDArray values = lerp(in_double(take(sorted, below, 0)), in_double(take(sorted, minimum(below + 1, count - 1), 0)),
-                                as_column(place - below));
+    const NDArray values = lerp(in_double(take(sorted, below, 0)),
+                                in_double(take(sorted, minimum(below + 1, count - 1), 0)), as_column(place - below));
     return reshape(where(isnan(sorted(-1)), sorted(-1), in_dtype(values, x.dtype())), shape(in, p));
   }
 };
@@ -70,10 +70,13 @@ struct Cov : OnInexact {
     }
   };
   static Shape shape(Inputs in, const Params& p) {
-    if (in[0].rank() != 1 && in[0].rank() != 2) refuse("an array of {} is neither a vector nor a matrix", in[0].shape());
+    if (in[0].rank() != 1 && in[0].rank() != 2)
+      refuse("an array of {} is neither a vector nor a matrix", in[0].shape());
     return in[0].rank() == 1 ? Shape() : Shape::filled(2, in[0].shape()[p.rowvar ? 0 : 1]);
   }
-  static NDArray as_rows(const NDArray& x, bool rowvar) { return x.rank() == 1 ? as_row(x) : rowvar ? x : transpose(x); }
+  static NDArray as_rows(const NDArray& x, bool rowvar) {
+    return x.rank() == 1 ? as_row(x) : rowvar ? x : transpose(x);
+  }
   static NDArray compose(Inputs in, const Params& p) {
     const NDArray x = in_double(as_rows(in[0], p.rowvar)), rough = x - mean(x, 1, {.keepdims = true});
     // The second pass takes out what rounding left of a large mean.
@@ -104,8 +107,9 @@ struct Histogram : Binning {
   }
   static NDArray compose(Inputs in, const Params&) {
     const std::int64_t count = in[2].size() - 1;
-    const NDArray x = flatten(in[1]), edges = provided(in[2](range(1, none)) >= in[2](range(0, -1)),
-                                                       "the edges must rise; data that are not finite need a range", in[2]);
+    const NDArray x = flatten(in[1]),
+                  edges = provided(in[2](range(1, none)) >= in[2](range(0, -1)),
+                                   "the edges must rise; data that are not finite need a range", in[2]);
     const NDArray bins = where(x == edges(-1), count, searchsorted(edges, x, {.right = true}));
     return totals(in[0], bins, count + 2)(range(1, -1)).copy();
   }
@@ -166,7 +170,8 @@ NDArray cov(const NDArray& x, const CovOptions& options) { return apply_with<ops
 
 NDArray cov(const NDArray& x, Operand y, const CovOptions& options) {
   return on_behalf_of("cov", [&] {
-    const NDArray rows = concat({ops::Cov::as_rows(x, options.rowvar), ops::Cov::as_rows(ops::array_of(y), options.rowvar)});
+    const NDArray rows =
+        concat({ops::Cov::as_rows(x, options.rowvar), ops::Cov::as_rows(ops::array_of(y), options.rowvar)});
     return cov(rows, {.correction = options.correction});
   });
 }

@@ -16,7 +16,8 @@ void add_linalg_ops(OpTable& table) {
   using namespace ops;
   add_ops<ContractionOps, DecompositionOps, DeterminantOps, EinsumOps, FourierOps, LeastSquaresOps, LinearSystemOps,
           MatrixFunctionOps, SpectralOps, SpecialOps>(table);
-  for (const auto add : {add_descriptive_ops, add_matrix_ops, add_signal_ops, add_special_ops, add_vector_ops}) add(table);
+  for (const auto add : {add_descriptive_ops, add_matrix_ops, add_signal_ops, add_special_ops, add_vector_ops})
+    add(table);
 }
 
 }  // namespace ndtape::detail

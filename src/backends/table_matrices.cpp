@@ -23,7 +23,8 @@ struct SolveSylvester : OnInexact {
   }
   static constexpr Saves saves{.inputs = InputSet::only(0) | InputSet::only(1), .outputs = true};
   static void gradients(Backward& backward, const Params&) {
-    const NDArray g = apply<SolveSylvester>(adjoint(backward.input(0)), adjoint(backward.input(1)), backward.upstream(0));
+    const NDArray g =
+        apply<SolveSylvester>(adjoint(backward.input(0)), adjoint(backward.input(1)), backward.upstream(0));
     if (backward.needs(0)) backward.add(0, -matmul(g, adjoint(backward.output(0))));
     if (backward.needs(1)) backward.add(1, -matmul(adjoint(backward.output(0)), g));
     backward.add(2, g);
@@ -124,7 +125,9 @@ struct MatrixPower : Definition {
     std::int64_t n = 1;
     void fields(Fields& field) { field.required("n", n); }
   };
-  static DType compute_type(DType dtype, const Params& p) { return p.n < 0 && !is_inexact(dtype) ? DType::float64 : dtype; }
+  static DType compute_type(DType dtype, const Params& p) {
+    return p.n < 0 && !is_inexact(dtype) ? DType::float64 : dtype;
+  }
   static Shape shape(Inputs in, const Params&) { return OnSquareMatrices::shape(in, {}); }
   static NDArray compose(Inputs in, const Params& p) {
     if (p.n == 0) return zeros_like(in[0]) + eye(in[0].shape()[-1], in[0].dtype());
@@ -159,7 +162,7 @@ struct Screening {
 
   Screening(const NDArray& a, Need need)
       : passes(need == Need::finite ? all(isfinite(a), {-2, -1})
-                                     : apply_with<Factorable>({need == Need::positive_definite}, a)),
+                                    : apply_with<Factorable>({need == Need::positive_definite}, a)),
         usable(where(per_matrix(passes), a, tril(triu(cumsum(ones_like(a), -1))).astype(a.dtype()))) {}
 
   NDArray matrices(const NDArray& result) const { return where(per_matrix(passes), result, NAN); }

@@ -1,7 +1,7 @@
 #pragma once
 
-// The families whose headers only declare their functions, so that a program need not parse what it seldom uses. Each is
-// defined in the table_*.cpp of its name.
+// The families whose headers only declare their functions, so that a program need not parse what it seldom uses. Each
+// is defined in the table_*.cpp of its name.
 
 #include "backends/table.hpp"
 #include "ndtape/ops/matrices.hpp"

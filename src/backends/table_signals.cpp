@@ -72,7 +72,8 @@ struct Trapezoid : OnInexact {
     const NDArray y = in_double(moveaxis(in[0], p.axis, -1));
     const NDArray widths =
         in.size() == 1 ? scalar(p.dx) : diff(in_double(in[1].rank() == 1 ? in[1] : moveaxis(in[1], p.axis, -1)));
-    return in_dtype(sum((ends_of_gaps(y, -1, false) * 0.5 + ends_of_gaps(y, -1, true) * 0.5) * widths, -1), in[0].dtype());
+    return in_dtype(sum((ends_of_gaps(y, -1, false) * 0.5 + ends_of_gaps(y, -1, true) * 0.5) * widths, -1),
+                    in[0].dtype());
   }
 };
 
@@ -95,9 +96,11 @@ struct Interp : OnFloats {
     const NDArray x = in_double(in[0]), fp = in_double(in[2]);
     const NDArray xp = provided(ends_of_gaps(in[1], 0, true) >= ends_of_gaps(in[1], 0, false),
                                 "xp must not fall or hold NaN", in_double(in[1]));
-    const NDArray next = minimum(maximum(searchsorted(xp, x, {.right = true}), 1), last), previous = maximum(next - 1, 0);
+    const NDArray next = minimum(maximum(searchsorted(xp, x, {.right = true}), 1), last),
+                  previous = maximum(next - 1, 0);
     const NDArray from = take(xp, previous, 0), gap = take(xp, next, 0) - from;
-    const NDArray inside = lerp(take(fp, previous, 0), take(fp, next, 0), where((gap > 0) | isnan(x), (x - from) / gap, 1));
+    const NDArray inside =
+        lerp(take(fp, previous, 0), take(fp, next, 0), where((gap > 0) | isnan(x), (x - from) / gap, 1));
     const NDArray left = p.left ? scalar(*p.left) : fp(0), right = p.right ? scalar(*p.right) : fp(-1);
     return in_dtype(where(x < xp(0), left, where(x > xp(-1), right, inside)), in[0].dtype());
   }
@@ -200,7 +203,9 @@ void detail::add_signal_ops(OpTable& table) {
 
 NDArray diff(Operand x, std::int64_t n, int axis) { return apply_with<ops::Diff>({n, axis}, std::move(x)); }
 
-NDArray trapezoid(const NDArray& y, const TrapezoidOptions& options) { return apply_with<ops::Trapezoid>({options}, y); }
+NDArray trapezoid(const NDArray& y, const TrapezoidOptions& options) {
+  return apply_with<ops::Trapezoid>({options}, y);
+}
 
 NDArray trapezoid(const NDArray& y, Operand x, const TrapezoidOptions& options) {
   return apply_with<ops::Trapezoid>({options}, y, std::move(x));

@@ -195,8 +195,8 @@ using namespace detail;
 
 void detail::add_special_ops(OpTable& table) {
   using namespace ops;
-  add_family(table, OpList<Erfinv, Erfcx, Ndtr, LogNdtr, Ndtri, BesselI0, Xlogy, Cbrt, Gammainc, GammaincInverse, Betainc,
-                           PoissonQuantile>{});
+  add_family(table, OpList<Erfinv, Erfcx, Ndtr, LogNdtr, Ndtri, BesselI0, Xlogy, Cbrt, Gammainc, GammaincInverse,
+                           Betainc, PoissonQuantile>{});
 }
 
 NDArray erfinv(Operand x) { return apply<ops::Erfinv>(std::move(x)); }

@@ -23,7 +23,8 @@ struct VecDot : Definition {
   static Shape shape(Inputs in, const Params& p) {
     const Shape &a = in[0].shape(), &b = in[1].shape();
     const Shape others = broadcast_shapes(without_axis(a, p.axis), without_axis(b, p.axis));
-    if (!sizes_agree(a[p.axis], b[p.axis])) refuse("the vectors along axis {} of {} and {} differ in length", p.axis, a, b);
+    if (!sizes_agree(a[p.axis], b[p.axis]))
+      refuse("the vectors along axis {} of {} and {} differ in length", p.axis, a, b);
     return others;
   }
   static NDArray compose(Inputs in, const Params& p) {
@@ -71,7 +72,8 @@ struct VectorNorm : Reduction {
     if (p.ord == 0) return count_nonzero(x, p.axes, options).astype(real_dtype(x.dtype()));
     if (p.ord == 2) return norm2(x, p.axes, options);
     if (p.ord == 1 || (x.size() == 0 && p.ord > 0)) return norm1(x, p.axes, options);
-    const NDArray sizes = abs(in_double(x)), extreme = p.ord > 0 ? max(sizes, p.axes, options) : min(sizes, p.axes, options);
+    const NDArray sizes = abs(in_double(x)),
+                  extreme = p.ord > 0 ? max(sizes, p.axes, options) : min(sizes, p.axes, options);
     if (std::isinf(p.ord)) return in_dtype(extreme, real_dtype(x.dtype()));
     // Powers of sizes relative to the extreme one stay in range.
     const NDArray usual = (extreme > 0) & isfinite(extreme), unit = where(usual, stop_gradient(extreme), 1);
@@ -83,7 +85,9 @@ struct VectorNorm : Reduction {
 /// The dtypes of a list's arrays and of its numbers, each promoted among themselves.
 struct ListTypes {
   void add(const ListEntry& entry) {
-    const auto widen = [](std::optional<DType>& known, DType more) { known = promote_types(known.value_or(more), more); };
+    const auto widen = [](std::optional<DType>& known, DType more) {
+      known = promote_types(known.value_or(more), more);
+    };
     if (entry.number) widen(of_numbers, entry.number->dtype());
     if (entry.array) widen(of_arrays, entry.array->dtype());
     for (const ListEntry& inner : entry.entries) add(inner);
@@ -141,8 +145,8 @@ NDArray detail::linspace_between(const Operand& start, const Operand& stop, std:
     const NDArray both = add(start, stop);
     if (both.rank() < 0) refuse("the ranks of the ends must be known");
     const DType dtype = options.dtype.value_or(is_inexact(both.dtype()) ? both.dtype() : DType::float64);
-    const NDArray shares = reshape(linspace(0.0, 1.0, count, {.endpoint = options.endpoint}),
-                                   ops::along_axis(both.rank() + 1, 0, count));
+    const NDArray shares =
+        reshape(linspace(0.0, 1.0, count, {.endpoint = options.endpoint}), ops::along_axis(both.rank() + 1, 0, count));
     const NDArray a = ops::in_double(ops::array_of(start)), b = ops::in_double(ops::array_of(stop));
     if (!is_integer(dtype)) return ops::lerp(a, b, shares).astype(dtype);
     // Multiplying before dividing keeps whole values whole.

@@ -196,13 +196,13 @@ NDArray LeastSquaresResult::covariance(std::optional<double> variance) const {
   if (solving::DampedSystem(stop_gradient(unit), epsilon(jacobian.dtype())).rank < n)
     fail(caller, "the residuals do not determine every parameter: the Jacobian's columns are dependent");
 
-  // Huber's estimate, the mean square of the losses' slopes over the square of their mean curvature. For the linear loss
-  // it is the usual one.
+  // Huber's estimate, the mean square of the losses' slopes over the square of their mean curvature. For the linear
+  // loss it is the usual one.
   const auto losses = [&](const NDArray& r) { return square(solving::robust(r, loss, loss_scale)) / 2; };
   const NDArray r = solving::as_real_vector(residuals).astype(DType::float64);
-  const NDArray deviation = variance ? scalar(std::sqrt(*variance))
-                                     : norm2(grad(losses)(r)) / std::sqrt(static_cast<double>(m - n)) /
-                                           mean(grad(grad(losses))(r));
+  const NDArray deviation =
+      variance ? scalar(std::sqrt(*variance))
+               : norm2(grad(losses)(r)) / std::sqrt(static_cast<double>(m - n)) / mean(grad(grad(losses))(r));
   if (!solving::all_finite(deviation) || solving::number(deviation) < 0)
     fail(caller, "too many residuals lie beyond loss_scale to estimate their variance");
   const NDArray root = linalg::solve_triangular(linalg::qr(unit).r, eye(n, DType::float64), {.upper = true}) *

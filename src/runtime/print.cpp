@@ -87,7 +87,8 @@ std::vector<std::string> aligned_complexes(const std::vector<std::complex<double
 }
 
 /// Each number in a notation of its own.
-std::vector<std::string> significant_digits(const std::vector<std::complex<double>>& values, bool complex, int precision) {
+std::vector<std::string> significant_digits(const std::vector<std::complex<double>>& values, bool complex,
+                                            int precision) {
   const int digits = precision < 0 ? 6 : std::max(precision, 1);
   const auto unsigned_nan = [](double part) { return std::isnan(part) ? std::abs(part) : part; };
   std::vector<std::string> words;
@@ -185,7 +186,8 @@ std::string format_array(const NDArray& x, NumberStyle style) {
   if (x.is_stale()) return fmt::format("stale ({} {}): it {}", x.dtype(), x.shape(), why_stale(storage(x)));
   if (x.size() == 0) return "[]";
   if (x.rank() == 0) {
-    if (is_inexact(x.dtype()) && style.notation != 'g') return lone_number(x.item<std::complex<double>>(), x.dtype(), style);
+    if (is_inexact(x.dtype()) && style.notation != 'g')
+      return lone_number(x.item<std::complex<double>>(), x.dtype(), style);
     if (x.dtype() == DType::boolean) return x.item<bool>() ? "True" : "False";
     return shown_words(x, {}, style).front();
   }

@@ -115,7 +115,9 @@ TEST(Failures, GiveNanForTheMatricesThatFailAndLeaveTheOthersAlone) {
   const NDArray good = array({{4.0, 1.0}, {1.0, 3.0}}), bad = ones_like(good), undefined = good * NAN;
   const std::function<NDArray(X)> functions[] = {[](X a) { return la::cholesky(a, or_nan); },
                                                  [](X a) { return la::inv(a, or_nan); },
-                                                 [](X a) { return la::solve(a, array({1, 2}), or_nan); },
+                                                 [](X a) {
+                                                   return la::solve(a, array({1, 2}), or_nan);
+                                                 },
                                                  [](X a) { return la::lu(a, or_nan).upper; },
                                                  [](X a) { return la::qr(a, {}, or_nan).q; },
                                                  [](X a) { return la::svd(a, {}, or_nan).s; },

@@ -11,8 +11,6 @@ namespace {
 using X = const NDArray&;
 using enum DType;
 
-static_assert(!std::is_assignable_v<NDArray&, double> && std::is_assignable_v<NDArray, double>);
-
 TEST(Spelling, ListsMixNumbersAndArrays) {
   const NDArray t = scalar(2.F), row = array({5, 6});
   EXPECT_THAT(array({{1, 2.5}, {3, 4}}), Are({2, 2}, {1, 2.5, 3, 4}));

@@ -109,7 +109,8 @@ TEST(StiffOdeint, TakesFewStepsAndIsDifferentiated) {
     const auto slope = [&](X t, X y) { return -1e8 * (y - cos(a * t)) - a * sin(a * t); };
     return odeint(slope, scalar(2.0), array({0.0, 3.0}), options)(1);
   };
-  const auto [y, slope] = value_and_grad([&](X a) { return solved(a, {.stiff = true, .max_steps = 1000}); })(scalar(1.0));
+  const auto [y, slope] =
+      value_and_grad([&](X a) { return solved(a, {.stiff = true, .max_steps = 1000}); })(scalar(1.0));
   EXPECT_THAT(stack({y, slope}), AreNear({std::cos(3), -3 * std::sin(3)}, 1e-7));
   EXPECT_THAT(error_of([&] { solved(scalar(1.0), {.max_steps = 1000}); }), Says("odeint", "stiff = true"));
 }

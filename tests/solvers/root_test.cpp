@@ -29,7 +29,12 @@ TEST(Root, SolvesHardProblems) {
     return stack({x(0) + 10 * x(1), x(2) - x(3), square(x(1) - 2 * x(2)), square(x(0) - x(3))});
   };
   EXPECT_THAT(root(singular, array({3.0, -1.0, 0.0, 1.0})).x, AreNear({0, 0, 0, 0}));
-  EXPECT_THAT(root([](X x) { return stack({10 * (x(1) - square(x(0))), 1 - x(0)}); }, array({-120.0, 100.0})).x,
+  EXPECT_THAT(root(
+                  [](X x) {
+                    return stack({10 * (x(1) - square(x(0))), 1 - x(0)});
+                  },
+                  array({-120.0, 100.0}))
+                  .x,
               AreNear({1, 1}));
   EXPECT_THAT(root([](X x) { return atan(x); }, scalar(30.0)).x, AreNear({0}));
   EXPECT_THAT(root([](X x) { return log(x); }, scalar(100.0)).x, AreNear({1}));

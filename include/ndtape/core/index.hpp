@@ -130,7 +130,8 @@ Operand in_place(Selection&&) = delete;
 template <class... I> auto NDArray::operator()(const I&... indices) const {
   if constexpr (sizeof...(I) == 0) {
     return detail::index_view(*this, {});
-  } else if constexpr (((std::is_base_of_v<NDArray, I> || std::is_same_v<I, Index> || detail::is_index_vector<I>) || ...)) {
+  } else if constexpr (((std::is_base_of_v<NDArray, I> || std::is_same_v<I, Index> || detail::is_index_vector<I>) ||
+                        ...)) {
     return (*this)(std::vector<Index>{Index(indices)...});
   } else {
     const Index list[] = {Index(indices)...};

@@ -49,10 +49,11 @@ class NDArray {
   NDArray& operator=(NDArray&&) & noexcept = default;
   /// `a(...) = b` writes elements.
   const NDArray& operator=(Operand source) const&& { return assign(std::move(source)); }
-  /// With `volatile` it takes every named handle, and no temporary.
+  /// Unlike a deleted function, it gives the compiler a message. With `volatile` it takes named handles only.
   template <detail::Number T>
-  [[gnu::unavailable("write a.assign(0.0) to fill the array, or a = ndtape::scalar(0.0) to bind a new one")]] void
-  operator=(T) const volatile& = delete;
+  __attribute__((
+      unavailable("write a.assign(0.0) to fill the array, or a = ndtape::scalar(0.0) to bind a new one"))) void
+  operator=(T) const volatile&;
 
   bool defined() const noexcept {
     if (storage_.get() != nullptr) [[likely]]

@@ -17,9 +17,9 @@
 namespace ndtape::optim {
 
 /// The limited-memory quasi-Newton method, for smooth losses that are the same at every call. Its line search keeps to
-/// the strong Wolfe conditions, and backs away from a loss that throws or is not finite. Where progress ends, second derivatives
-/// decide whether that is a minimum, in a way that no choice of units affects, and otherwise give a step of Newton's
-/// method.
+/// the strong Wolfe conditions, and backs away from a loss that throws or is not finite. Where progress ends, second
+/// derivatives decide whether that is a minimum, in a way that no choice of units affects, and otherwise give a step of
+/// Newton's method.
 class LBFGS {
  public:
   /// The parameters are real, and are written to in place.

@@ -16,7 +16,8 @@
 
 namespace ndtape::detail {
 
-/// False if `work` fails as a function does outside its domain. Other exceptions, such as std::bad_alloc, are passed on.
+/// False if `work` fails as a function does outside its domain. Other exceptions, such as std::bad_alloc, are passed
+/// on.
 inline bool runs_through(FunctionRef<void()> work, std::string* why = nullptr) {
   try {
     work();

@@ -1,7 +1,7 @@
 #pragma once
 
-// Factorisations that give NaN for the matrices of a batch that they would refuse. Those get no gradient, and the others
-// get their own. They are defined in src/backends/table_matrices.cpp.
+// Factorisations that give NaN for the matrices of a batch that they would refuse. Those get no gradient, and the
+// others get their own. They are defined in src/backends/table_matrices.cpp.
 
 #include <cstdint>
 

@@ -12,7 +12,8 @@ NDArray erfinv(Operand x);
 /// exp(x²) · erfc(x), which stays in range where `erfc` underflows.
 NDArray erfcx(Operand x);
 
-/// The distribution function of the standard normal, its logarithm, and its inverse. All keep their digits in the tails.
+/// The distribution function of the standard normal, its logarithm, and its inverse. All keep their digits in the
+/// tails.
 NDArray ndtr(Operand x);
 NDArray log_ndtr(Operand x);
 NDArray ndtri(Operand p);

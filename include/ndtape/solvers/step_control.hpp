@@ -74,8 +74,8 @@ class Trajectory {
   std::string failure;
 
  private:
-  /// A state of zeros that grows like a high power has a large relative error in a step of any length. So the first step
-  /// is held to the rounding of what the longest one that was tried would add.
+  /// A state of zeros that grows like a high power has a large relative error in a step of any length. So the first
+  /// step is held to the rounding of what the longest one that was tried would add.
   void measure_push(const NDArray& t) {
     const double push = unrecorded([&] { return number(normmax(f_(t, now.y) * (t - now.t))); });
     if (std::isfinite(push)) push_ = std::max(push_, push);
@@ -152,7 +152,8 @@ class Neighbour {
  private:
   NDArray moved(const NDArray& given, double size_of_zero) const {
     const NDArray x = stop_gradient(given);
-    return x + where(x == 0, size_of_zero, x) * irregular_like(x, 0.4142 * static_cast<double>(moved_.size())) * distance_;
+    return x +
+           where(x == 0, size_of_zero, x) * irregular_like(x, 0.4142 * static_cast<double>(moved_.size())) * distance_;
   }
 
   Slope f_;

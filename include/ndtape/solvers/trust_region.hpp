@@ -247,6 +247,7 @@ class TrustRegion {
       if (next && (!blind || next->gain < 0.95 * here.gain)) {
         if (!blind && trial.fall < 0.25 * promised) radius_ = distance / 2;
         if (blind || trial.fall > 0.75 * promised) radius_ = std::max(radius_, 2 * distance);
+        if (std::abs(trial.fall - promised) < 1e-3 * promised) radius_ = std::max(radius_, 16 * distance);
         here = std::move(*next);
         return true;
       }

@@ -47,8 +47,8 @@ template <class N, class Part> N continued_fraction(const N& first, const Part& 
   return NAN;
 }
 
-/// exp(exponent) · rest(). The exponent is a difference of terms of this size, and NaN is the answer where they leave it
-/// fewer than 6 digits.
+/// exp(exponent) · rest(). The exponent is a difference of terms of this size, and NaN is the answer where they leave
+/// it fewer than 6 digits.
 template <class N, class Rest> N with_prefactor(const N& exponent, Long terms, const Rest& rest) {
   const Long doubt = terms * LDBL_EPSILON;
   if (value_of(exponent) + 16 * doubt < -2000) return 0;
@@ -109,7 +109,8 @@ double betainc(const PartialParams& p, double a, double b, double x) {
   const bool plain = p.by_a + p.by_b == 0;
   if (x == 0 || x == 1 || std::isinf(a) || std::isinf(b)) return plain && (x == 1 || (x > 0 && std::isinf(b))) ? 1 : 0;
   if (plain) return static_cast<double>(incomplete_beta<Long>(a, b, x));
-  const Jet result = incomplete_beta(Jet::variable(a, false, p.by_a, p.by_b), Jet::variable(b, true, p.by_a, p.by_b), x);
+  const Jet result =
+      incomplete_beta(Jet::variable(a, false, p.by_a, p.by_b), Jet::variable(b, true, p.by_a, p.by_b), x);
   return static_cast<double>(derivative_of(result, p.by_a, p.by_b));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Truncated Taylor series in two variables. A series or continued fraction that is summed in them gives its derivatives.
+// Truncated Taylor series in two variables. A series or continued fraction that is summed in them gives its
+// derivatives.
 
 #include <algorithm>
 #include <array>

@@ -38,7 +38,8 @@ template <class W> struct Kernels {
   static void solve(const KernelCall& call) {
     for_each_system(call, [&](const Matrix<W>& a, const Matrix<W>& b) {
       const BalancedLu<W> lu(a.require_finite(), call.output().dtype);
-      if (!lu.regular) refuse("is singular to the precision of {}; lstsq() and pinv() accept that", call.output().dtype);
+      if (!lu.regular)
+        refuse("is singular to the precision of {}; lstsq() and pinv() accept that", call.output().dtype);
       b.scale_rows(lu.rows);
       Lapack::solve_lu(a.rows, b.columns, a.data, lu.pivots.data(), b.data);
       b.scale_rows(lu.columns);
@@ -142,7 +143,8 @@ template <class W> struct Kernels {
   template <class TypeSet> static void add(const OpTable& table, TypeSet types) {
     const std::pair<std::string_view, Kernel> kernels[] = {{"solve", solve},
                                                            {"solve_triangular", solve_triangular},
-                                                           {"factorable", factorable}, {"cholesky", cholesky},
+                                                           {"factorable", factorable},
+                                                           {"cholesky", cholesky},
                                                            {"lu", lu},
                                                            {"qr", qr},
                                                            {"svd", svd},

@@ -80,8 +80,8 @@ void take_root(const Matrix<Complex>& t, double noise) {
   }
 }
 
-/// Takes roots until the matrix is near the identity, and there integrates x · (1 + s x)⁻¹ over s from 0 to 1 by Gauss's
-/// rule, which is a Padé approximant of log(1 + x).
+/// Takes roots until the matrix is near the identity, and there integrates x · (1 + s x)⁻¹ over s from 0 to 1 by
+/// Gauss's rule, which is a Padé approximant of log(1 + x).
 void take_logarithm(const Matrix<Complex>& t) {
   const int n = t.rows;
   const Square x = copy_of(t), logarithm(n, n);
