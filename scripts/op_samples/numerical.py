@@ -138,15 +138,24 @@ TAILS = given([-INF, -40, -26, -5, -1e-9, 0, 0.3, 1.99, 2.01, 7, 30, 1e8, INF, N
 ROWS = [
     Row(
         "vecdot",
-        lambda a, b, axis=-1: np.vecdot(a, b, axis=axis),
+        np.vecdot,
         lambda a, b, axis=-1: torch.linalg.vecdot(a, b, dim=axis),
-        [case(real(2, 3), real(3)), case(cplx(2, 2), cplx(2, 1), axis=0), case(ints([1, 2], "int8"), ints([3, 4], "int8"))],
+        [
+            case(real(2, 3), real(3)),
+            case(cplx(2, 2), cplx(2, 1), axis=0),
+            case(ints([1, 2], "int8"), ints([3, 4], "int8")),
+        ],
     ),
     Row(
         "kron",
         np.kron,
         torch.kron,
-        [case(real(2, 2), real(1, 3)), case(real(2), real(2, 2)), case(real(), real()), case(ints([1, 2]), ints([3, 4]))],
+        [
+            case(real(2, 2), real(1, 3)),
+            case(real(2), real(2, 2)),
+            case(real(), real()),
+            case(ints([1, 2]), ints([3, 4])),
+        ],
     ),
     Row(
         "vector_norm",
@@ -342,7 +351,9 @@ ROWS = [
         special(TAILS),
     ),
     elementwise("ndtr", scipy.special.ndtr, torch.special.ndtr, case(real(4)), special(TAILS), epsilons=1024),
-    elementwise("log_ndtr", scipy.special.log_ndtr, torch.special.log_ndtr, case(real(4)), special(TAILS), epsilons=1024),
+    elementwise(
+        "log_ndtr", scipy.special.log_ndtr, torch.special.log_ndtr, case(real(4)), special(TAILS), epsilons=1024
+    ),
     elementwise(
         "ndtri",
         scipy.special.ndtri,
@@ -354,7 +365,11 @@ ROWS = [
         "i0",
         lambda x, order=0: (scipy.special.i1 if order else scipy.special.i0)(x),
         lambda x, order=0: (torch.special.i1 if order else torch.special.i0)(x),
-        *(kind(x, order=n) for n in (0, 1) for kind, x in ((case, real(4)), (special, given([-700, -9, 0, 1e-9, 40, NAN])))),
+        *(
+            kind(x, order=n)
+            for n in (0, 1)
+            for kind, x in ((case, real(4)), (special, given([-700, -9, 0, 1e-9, 40, NAN])))
+        ),
     ),
     elementwise(
         "xlogy",
@@ -395,7 +410,9 @@ ROWS = [
         scipy.special.betainc,
         with_slopes(scipy.special.betainc, beta_by_a, beta_by_b, lambda a, b, x: beta_density(x, a, b)),
         case(real(2, 1, within=(1, 3)), real(3, within=(1, 3)), real(3, within=FRACTION)),
-        special(given([[[-1]], [[1e-3]], [[2]], [[300]]]), given([[0.5], [3], [200]]), given([-1, 0, 0.3, 0.6, 1, NAN])),
+        special(
+            given([[[-1]], [[1e-3]], [[2]], [[300]]]), given([[0.5], [3], [200]]), given([-1, 0, 0.3, 0.6, 1, NAN])
+        ),
         epsilons=1024,
     ),
     Row(
@@ -404,7 +421,10 @@ ROWS = [
         None,
         [
             case(near([0.3, 2]), near([0.3, 0.76])),
-            special(given([[1e-3], [5], [63], [64], [300], [1e6]]), given([1e-15, 1e-5, *np.linspace(0.01, 0.99, 30), 1 - 1e-9])),
+            special(
+                given([[1e-3], [5], [63], [64], [300], [1e6]]),
+                given([1e-15, 1e-5, *np.linspace(0.01, 0.99, 30), 1 - 1e-9]),
+            ),
         ],
     ),
 ]

@@ -61,7 +61,8 @@ struct Trapezoid : OnInexact {
     }
   };
   static Shape shape(Inputs in, const Params& p) {
-    const Shape &y = in[0].shape(), others = without_axis(y, p.axis);
+    const Shape& y = in[0].shape();
+    Shape others = without_axis(y, p.axis);
     if (in.size() == 1) return others;
     const Shape& x = in[1].shape();
     if ((x.rank() != 1 && x.rank() != y.rank()) || !sizes_agree(x[x.rank() == 1 ? 0 : p.axis], y[p.axis]))

@@ -170,8 +170,9 @@ class Inversion {
   NDArray log_gamma(const NDArray& a) {
     const NDArray u = fractions(), z = ndtri(u), b = a + 1, large = b > 1000, root = sqrt(b), zz = square(z);
     // Cornish and Fisher's expansion, which from there on errs by less than 1e-6 of a standard deviation.
-    const NDArray expansion =
-        b + z * root + (zz - 1) / 3 + z * (zz - 7) / (36 * root) - (zz * (3 * zz + 7) - 16) / (810 * b);
+    const NDArray expansion = b + z * root + (zz - 1) / 3 + z * (zz - 7) / (36 * root) -
+                              (zz * (3 * zz + 7) - 16) / (810 * b) +
+                              z * (zz * (9 * zz + 256) - 433) / (38880 * b * root);
     return log(where(large, expansion, gammaincinv(where(large, 1, b), u))) + log(fractions()) / a;
   }
 

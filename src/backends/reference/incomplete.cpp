@@ -24,7 +24,7 @@ constexpr int most_terms = 4'000'000;
 /// log Γ(a) for a > 0, by Stirling's series from 20 on.
 template <class N> N log_of_gamma(N a) {
   N skipped = 1;
-  for (; value_of(a) < 20; a = a + 1) skipped = skipped * a;
+  while (value_of(a) < 20) skipped = skipped * std::exchange(a, a + 1);
   const N r = 1 / a, s = r * r;
   N series = 0;
   for (const Long c : {1.0L / 156, -691.0L / 360360, 1.0L / 1188, -1.0L / 1680, 1.0L / 1260, -1.0L / 360, 1.0L / 12})
@@ -140,7 +140,8 @@ double poisson_quantile(double rate, double p) {
   if (!(rate > 0 && p > 0 && p < 1 && rate < 0x1p62)) return 0;
   double count = 0;
   if (rate < 64) {
-    for (Long mass = exp(Long{-rate}), left = p - mass; left > 0 && count < 512; left -= mass) mass *= rate / ++count;
+    Long mass = exp(Long{-rate}), left = p - mass;
+    while (left > 0 && count < 512) left -= mass *= rate / Long{++count};
     return count;
   }
   // An expansion in the normal quantile decides, unless it comes too near a whole number for its error.

@@ -74,7 +74,8 @@ void take_root(const Matrix<Complex>& t, double noise) {
     for (int i = j - 1; i >= 0; --i) {
       const Complex divisor = t(i, i) + t(j, j);
       if (divisor == 0.0 && std::abs(t(i, j)) > noise) refuse("has no square root: its eigenvalue 0 lacks a vector");
-      if ((t(i, j) = divisor == 0.0 ? 0 : t(i, j) / divisor) == 0.0) continue;
+      t(i, j) = divisor == 0.0 ? 0 : t(i, j) / divisor;
+      if (t(i, j) == 0.0) continue;
       for (int k = 0; k < i; ++k) t(k, j) -= t(k, i) * t(i, j);
     }
   }
