@@ -57,7 +57,7 @@ target_precompile_headers(ndtape PRIVATE include/ndtape/io/import.hpp include/nd
 # gain. Compilers refuse a header that was precompiled at another level.
 set(lightly_optimised $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
 file(GLOB glue_sources src/backends/table_*.cpp src/instances/graph.cpp src/instances/layers.cpp
-     src/instances/recorder.cpp)
+     src/instances/recorder.cpp src/instances/solvers.cpp src/instances/per_example.cpp)
 list(FILTER glue_sources EXCLUDE REGEX "/table_(elementwise|arrays)\\.cpp$")
 set_source_files_properties(${glue_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${lightly_optimised})
 target_compile_options(ndtape PRIVATE ${lightly_optimised})

@@ -17,6 +17,10 @@ namespace {
 
 using std::int64_t;
 
+std::string key_of(const Place& x) {
+  return fmt::format(" {} {} {} {}", x.buffer, x.view.offset, x.view.shape, x.view.strides);
+}
+
 /// A small stack becomes a write for each part, so that whatever makes a part can put it in its place.
 void split_small_joins(Trace& trace) {
   constexpr int64_t most_parts = 16;
@@ -67,6 +71,62 @@ void read_halves_in_place(Trace& trace) {
   }
 }
 
+/// Loops can read any layout, so a copy that only they use, as it is, need not be made.
+void forward_copies(Trace& trace) {
+  std::vector<const Step*> copies(trace.buffers.size());
+  const std::vector<bool> kept = kept_buffers(trace);
+  for (const Step& step : trace.steps) {
+    const std::optional<Nest> nest = nest_of(step);
+    for (const Place& x : step.inputs) {
+      const Step*& copy = copies[x.buffer];
+      if (copy != nullptr && (!nest || nest->kind == Nest::Kind::product || (trace.exact && !nest->is_exact()) ||
+                              static_cast<const Layout&>(x.view) != copy->outputs[0].view))
+        copy = nullptr;
+    }
+    if (nest && step.op == &op_of<ops::Copy>() && !kept[step.outputs[0].buffer] &&
+        step.inputs[0].view.shape == nest->shape && stays_as_it_is(trace, step.inputs[0].buffer) &&
+        stays_as_it_is(trace, step.outputs[0].buffer))
+      copies[step.outputs[0].buffer] = &step;
+  }
+  for (Step& step : trace.steps) {
+    for (Place& x : step.inputs) {
+      if (copies[x.buffer] != nullptr) x = copies[x.buffer]->inputs[0];
+    }
+  }
+}
+
+/// These ops multiply a gradient by a costly slope. Higher derivatives take many at one point, which then share it.
+void share_slopes(Trace& trace) {
+  const auto point_of = [&](const Step& step) {
+    constexpr std::string_view steps[] = {"tanh_step", "sigmoid_step", "gelu_gradient", "silu_gradient"};
+    if (std::ranges::count(steps, step.op->name) == 0 || !nest_of(step) ||
+        !stays_as_it_is(trace, step.inputs[1].buffer) || has_replaced_kernel(op_of<ops::ChainMultiply>()))
+      return std::string();
+    return step.op->name + key_of(step.inputs[1]);
+  };
+  constexpr int fewest_uses = 3;
+  std::map<std::string, std::pair<int, std::optional<Place>>> slopes;
+  for (const Step& step : trace.steps) ++slopes[point_of(step)].first;
+  slopes[""].first = 0;
+  for (std::vector<Step> given = std::exchange(trace.steps, {}); Step & step : given) {
+    if (auto& [uses, slope] = slopes[point_of(step)]; uses >= fewest_uses) {
+      if (!slope) {
+        const RawArray& x = step.inputs[1].view;
+        const NDArray one = unseen_copy(raw(from_scalar(1, x.dtype)));
+        Step first = step;
+        first.in_place = false;
+        first.inputs[0] = {trace.add_constant(one), raw(one)};
+        slope = first.outputs[0] = dense_place(static_cast<int>(trace.buffers.size()), x.shape, x.dtype);
+        trace.buffers.push_back({Buffer::Kind::temporary, x.size * item_size(x.dtype)});
+        trace.steps.push_back(std::move(first));
+      }
+      step.op = &op_of<ops::ChainMultiply>();
+      step.inputs[1] = *slope;
+    }
+    trace.steps.push_back(std::move(step));
+  }
+}
+
 bool repeats_along(const RawArray& x, int axis) {
   const int64_t item = item_size(x.dtype), step = x.strides[axis] * item;
   const auto is_repeated = [&](const char* element) { return std::memcmp(element, element + step, item) == 0; };
@@ -76,8 +136,10 @@ bool repeats_along(const RawArray& x, int axis) {
   const StridedLoop<1> loop(rest.shape, {&rest});
   bool repeats = true;
   loop.for_each_run(0, loop.size(), [&](const auto& at, int64_t count) {
-    for (int64_t i = 0; i < count && repeats; ++i)
-      repeats = is_repeated(x.bytes() + at[0] + i * loop.axis(0).strides[0]);
+    const int64_t stride = loop.axis(0).strides[0];
+    const char* const run = x.bytes() + at[0];
+    if (stride == item) return void(repeats = repeats && std::memcmp(run, run + step, count * item) == 0);
+    for (int64_t i = 0; i < count && repeats; ++i) repeats = is_repeated(run + i * stride);
   });
   return repeats;
 }
@@ -106,7 +168,7 @@ void compact_constants(Trace& trace) {
     for (Place& input : step.op->elementwise&& step.is_pure() ? std::span(step.inputs) : std::span<Place>()) {
       const auto& [buffer, x] = input;
       if (trace.buffers[buffer].kind != Buffer::Kind::constant || x.size < 2) continue;
-      const auto [known, is_new] = done.try_emplace(fmt::format("{} {} {} {}", buffer, x.offset, x.shape, x.strides));
+      const auto [known, is_new] = done.try_emplace(key_of(input));
       input = is_new ? known->second = compacted(input, trace) : known->second;
     }
   }
@@ -222,6 +284,8 @@ class Recomputation {
 void prepare_for_fusion(Trace& trace) {
   split_small_joins(trace);
   read_halves_in_place(trace);
+  forward_copies(trace);
+  share_slopes(trace);
   compact_constants(trace);
   shape_flat_steps(trace);
   const Recomputation recomputation(trace);

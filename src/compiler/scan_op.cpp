@@ -29,6 +29,24 @@ Arrays scan_again(const ScanParams& p, ArraysFunction body, const Arrays& state,
   return run_scan({body, state, inputs, p.steps, {.reverse = reverse, .as_op = true, .exact = p.body->trace.exact}});
 }
 
+/// For each state, another that the body hands it on to unchanged, as a leapfrog scheme does; or -1. Going backwards,
+/// that one's last value is this one's present, so only one of the two needs its history.
+std::vector<int> heirs_of_states(const ScanBody& body) {
+  std::vector<int> heirs(static_cast<std::size_t>(body.states), -1);
+  for (const Step& step : body.trace.steps) {
+    if (step.op != &op_of<ops::Copy>() || !stays_as_it_is(body.trace, step.outputs[0].buffer)) continue;
+    const auto& [state, from] = step.inputs[0];
+    const auto is_copy = [&](const Place& y) {
+      return y.buffer == step.outputs[0].buffer && static_cast<const Layout&>(y.view) == step.outputs[0].view;
+    };
+    const auto heir = static_cast<int>(std::ranges::find_if(body.trace.results, is_copy) - body.trace.results.begin());
+    if (state < body.states && heir < body.states && heir != state && from.contiguous &&
+        from.shape == body.trace.results[state].view.shape && heirs[heir] < 0 && std::ranges::count(heirs, state) == 0)
+      heirs[state] = heir;
+  }
+  return heirs;
+}
+
 /// Goes back through the steps with the gradients of the states and the captures for a state, and runs each step again.
 void add_scan_gradients(Backward& backward, const ScanParams& p) {
   const ScanBody& body = *p.body;
@@ -45,6 +63,11 @@ void add_scan_gradients(Backward& backward, const ScanParams& p) {
   }
   const auto carried = std::ssize(state);
   for (const NDArray& x : among(given, active, scanned, all)) state.push_back(or_zeros_like({}, x));
+  const auto gradients_carried = std::ssize(state);
+  const std::vector<int> heirs = heirs_of_states(body);
+  for (const int heir : heirs) {
+    if (heir >= 0) state.push_back(backward.output(heir));
+  }
   inputs = joined_arrays(std::move(inputs), between(given, states, scanned));
   for (int i = states; i < body.results(); ++i) {
     targets[i] = targets[i] && backward.upstream(i).defined();
@@ -54,6 +77,12 @@ void add_scan_gradients(Backward& backward, const ScanParams& p) {
   const auto step = [&](const Arrays& x) {
     const auto own = x.begin() + std::ssize(state);
     Arrays arguments = joined_arrays({own, own + scanned}, between(given, scanned, all));
+    Arrays inherited;
+    for (int i = 0; i < states; ++i) {
+      if (heirs[i] < 0) continue;
+      arguments[i] = x[gradients_carried + std::ssize(inherited)];
+      inherited.push_back(own[heirs[i]]);
+    }
     for (int i = 0; i < all; ++i) {
       if (active[i]) arguments[i] = arguments[i].copy();
     }
@@ -65,10 +94,12 @@ void add_scan_gradients(Backward& backward, const ScanParams& p) {
     const Arrays results = among(body.replay(arguments), targets, 0, body.results());
     Arrays gradients =
         tape.gradients(results, sources, joined_arrays({x.begin(), x.begin() + carried}, {own + scanned, x.end()}));
-    for (auto i = carried; i < std::ssize(state); ++i) gradients[i] = x[i] + gradients[i];
+    for (auto i = carried; i < gradients_carried; ++i) gradients[i] = x[i] + gradients[i];
+    gradients.insert(gradients.begin() + gradients_carried, inherited.begin(), inherited.end());
     return gradients;
   };
   Arrays gradients = scan_again(p, step, state, inputs, !p.reverse);
+  gradients.erase(gradients.begin() + gradients_carried, gradients.begin() + std::ssize(state));
   auto next = gradients.begin();
   for (const auto& [begin, end] : {std::pair{0, states}, {scanned, all}, {states, scanned}}) {
     for (int i = begin; i < end; ++i) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "compiler/scan_plan.hpp"
+#include "ndtape/ops/chain_rule.hpp"
 #include "runtime/replaced_kernels.hpp"
 
 namespace ndtape::detail::compiling {
@@ -19,10 +20,23 @@ std::string signature(const Step& step, const std::vector<int>& writes) {
   return text;
 }
 
-bool is_plain_copy(const Step& step, const Trace& trace) {
+bool is_one(const Place& x, const Trace& trace) {
+  const Buffer& buffer = trace.buffers[x.buffer];
+  if (buffer.kind != Buffer::Kind::constant || element_count(without_repeats(x.view).shape) != 1) return false;
+  RawArray one = x.view;
+  one.base = raw(buffer.array).base;
+  return one.dtype == DType::float32 ? *one.data<float>() == 1
+                                     : one.dtype == DType::float64 && *one.data<double>() == 1;
+}
+
+/// The input whose elements a step only copies as they lie; null for none. A gradient starts with a product by one.
+const Place* copied_input(const Step& step, const Trace& trace) {
   const bool copies = step.op == &op_of<ops::Copy>() || step.op == &op_of<ops::StopGradient>();
-  return copies && step.inputs[0].view.contiguous && step.inputs[0].view.size == step.outputs[0].view.size &&
-         stays_as_it_is(trace, step.inputs[0].buffer) && !has_replaced_kernel(*step.op);
+  if (!copies && (step.op != &op_of<ops::ChainMultiply>() || !is_one(step.inputs[0], trace))) return nullptr;
+  const Place& x = step.inputs.back();
+  const bool is_same = x.view.contiguous && x.view.size == step.outputs[0].view.size &&
+                       stays_as_it_is(trace, x.buffer) && !has_replaced_kernel(*step.op);
+  return is_same ? &x : nullptr;
 }
 
 /// Plans a scan for the outputs that are needed, and has it name no other arrays.
@@ -74,9 +88,19 @@ void merge_repeats(Trace& trace) {
       return !trace.buffers[y.buffer].written_in_place && !trace.buffers[y.buffer].required;
     };
     const bool may_merge = step.is_pure() && scan_of(step) == nullptr && std::ranges::all_of(step.outputs, is_final);
-    if (may_merge && is_plain_copy(step, trace) && !is_result[step.outputs[0].buffer]) {
-      same[step.outputs[0].buffer] = step.inputs[0].buffer;
-      shift[step.outputs[0].buffer] = step.inputs[0].view.offset;
+    const Place* source = may_merge ? copied_input(step, trace) : nullptr;
+    if (source != nullptr && is_result[step.outputs[0].buffer]) {
+      const Buffer& held = trace.buffers[source->buffer];
+      if (held.kind == Buffer::Kind::temporary && held.bytes == trace.buffers[step.outputs[0].buffer].bytes &&
+          !is_result[source->buffer]) {
+        is_result[source->buffer] = true;
+      } else {
+        source = nullptr;
+      }
+    }
+    if (source != nullptr) {
+      same[step.outputs[0].buffer] = source->buffer;
+      shift[step.outputs[0].buffer] = source->view.offset;
     } else if (may_merge) {
       const Step& first = *seen.emplace(signature(step, writes), &step).first->second;
       for (std::size_t i = 0; i < step.outputs.size(); ++i) {
@@ -88,6 +112,10 @@ void merge_repeats(Trace& trace) {
     // A custom op may write to whatever it captures.
     if (step.op->custom != nullptr || step.op->traits.reads_anything || step.kind == Step::Kind::control_flow)
       seen.clear();
+  }
+  for (Place& result : trace.results) {
+    if (result.buffer >= 0 && trace.buffers[result.buffer].kind == Buffer::Kind::temporary)
+      result.buffer = same[result.buffer];
   }
 }
 

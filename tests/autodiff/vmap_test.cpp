@@ -116,7 +116,7 @@ TEST(Vmap, RunsABranchOnlyOnWhatCanTakeIt) {
   };
   EXPECT_THAT(vmap(lookup)(array({5, 1, 0, 9})), Are({-1, 20, 10, -1}));
   EXPECT_THAT(vmap(lookup)(array({5, 9})), Are({-1, -1}));
-  EXPECT_THAT(vmap(vmap(lookup))(array({5, 9, 7, 1}, {2, 2})), Are({-1, -1, -1, 20}));
+  EXPECT_THAT(vmap(vmap(lookup))(array({{5, 9}, {7, 1}})), Are({-1, -1, -1, 20}));
   const auto root = [](X x) {
     return cond(
         x > 0, [&] { return sqrt(x); }, [&] { return -x; });
@@ -147,7 +147,7 @@ TEST(Vmap, GivesANetworksGradientForEachExample) {
   const NDArray w = sin(counting({2, 1, 3, 3})), images = cos(counting({3, 1, 1, 6, 6}));
   const auto slope = [&](X image) {
     return grad(checkpoint([&](X v) {
-      const NDArray features = layer_norm(reshape(max_pool2d(relu(conv2d(image, v)), 2), {1, -1}));
+      const NDArray features = layer_norm(reshape(max_pool2d(relu(conv2d(image, v)), {.kernel = 2}), {1, -1}));
       return loss::cross_entropy(features, array({3}));
     }))(w);
   };

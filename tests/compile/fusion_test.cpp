@@ -131,7 +131,7 @@ TEST(Fusion, KeepsTheBitsOfEveryElementwiseOpOnSpecialValues) {
     for (const char* name : names) {
       const Op& op = find_op(name);
       const NDArray y = op.run({x.begin(), x.begin() + definition_of(op).arity.least})[0];
-      results.push_back(y.dtype() == DType::boolean ? where(!y | (y & (x[2] > 0)), x[0], y.astype(x[0].dtype())) : y);
+      results.push_back(y.dtype() == DType::boolean ? where((!y) | (y & (x[2] > 0)), x[0], y.astype(x[0].dtype())) : y);
       results.push_back(y == y);
     }
     return results;

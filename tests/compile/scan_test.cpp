@@ -87,6 +87,21 @@ TEST(Scan, AgreesWithALoopUnderEveryTransformInAPlanOfOneStep) {
   }
 }
 
+TEST(Scan, KeepsOneHistoryOfAStateThatItHandsOn) {
+  const auto f = [](X start) {
+    const auto step = [](const List& s, X x) {
+      return std::pair{List{sin(s[0]) * 1.5 - s[1] * s[1] * x, s[0]}, sum(s[1])};
+    };
+    const auto [last, sums] = scan(step, List{start, start * 0.5}, cos(counting({40})) * 0.3);
+    return sum(last[1]) + sum(square(sums));
+  };
+  const NDArray x = cos(counting({1000})) * 0.3;
+  EXPECT_THAT(planned(grad(f), x), AllClose(grad(f)(x)));
+  const auto second = grad([&](X at) { return sum(grad(f)(at) * x); });
+  EXPECT_THAT(planned(second, x), AllClose(second(x)));
+  EXPECT_LT(compile(grad(f)).explain(x).bytes, 60 * 8000);
+}
+
 TEST(Scan, WithCheckpointsKeepsTheSquareRootOfItsStates) {
   const auto bytes = [](bool checkpoint) {
     const auto f = [&](X start) {

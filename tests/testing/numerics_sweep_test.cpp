@@ -35,7 +35,9 @@ const Names weigh_squares{"mse_loss"};
 
 /// The gradient of one factor of a sum of products is the upstream gradient times the other factor, and there 0 times
 /// NaN is NaN. Only element-wise steps are defined to give 0.
-const Names sum_products{"attend",
+const Names sum_products{"cov",
+                         "matrix_power",
+                         "attend",
                          "attend_gradient",
                          "attention",
                          "conv",

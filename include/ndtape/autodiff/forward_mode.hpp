@@ -30,27 +30,39 @@ class ForwardMode final : public Interceptor {
     return copy;
   }
 
-  /// Undefined for zero. It may share memory with other tangents.
-  NDArray tangent(const NDArray& x) const {
+  /// Undefined for zero. It may share memory with other tangents. With `may_broadcast`, it may be smaller than `x`.
+  NDArray tangent(const NDArray& x, bool may_broadcast = false) const {
     if (is_inexact(x.dtype()) && has_strayed(storage(x))) {
       fail("jvp",
            "an array of shape {} was computed on another thread, where forward mode could not see; compute it on this "
            "thread, or with stop_gradient() if it is meant as a constant",
            x.shape());
     }
-    const Companion* companion = tangents_.find(storage(x));
+    Companion* companion = tangents_.find(storage(x));
     if (companion == nullptr) return {};
     if (companion->failure) std::rethrow_exception(companion->failure);
     if (const NDArray& before = companion->snapshot;
         before.defined() && std::memcmp(raw(before).base, raw(x).base, storage(before).bytes) != 0)
       fail("jvp",
            "an array was changed through a pointer, which it cannot follow; write with a(...) = b or a custom_op");
+    if (companion->full_shape.rank() >= 0) {
+      if (raw(x).shape == companion->full_shape && x.is_contiguous())
+        return may_broadcast ? companion->array : broadcast_to(companion->array, companion->full_shape);
+      spell_out(*companion);
+    }
     return region(companion->array, x);
   }
 
   bool follows(const NDArray& x) const override { return tangents_.find(storage(x)) != nullptr; }
 
  private:
+  static void spell_out(Companion& companion) {
+    if (companion.full_shape.rank() < 0) return;
+    const OutsideWorkspaces outside;
+    companion.array = broadcast_to(companion.array, companion.full_shape).copy();
+    companion.full_shape = Shape::unknown();
+  }
+
   static NDArray region(const NDArray& all, const NDArray& x) {
     const Layout layout{raw(x).shape, x.strides(), raw(all).offset + raw(x).offset};
     return layout == raw(all) ? all : restrided(all, layout);
@@ -67,8 +79,9 @@ class ForwardMode final : public Interceptor {
     if (!t.defined()) return;
     if (is_complex(t.dtype()) && !is_complex(y.dtype())) t = real(t);
     t = ops::in_dtype(t, y.dtype());
-    t = (raw(t).shape == raw(y).shape ? t : broadcast_to(t, y.shape())).contiguous();
-    companion_of(y).array = std::move(t);
+    const bool is_whole = raw(t).shape == raw(y).shape;
+    if (is_whole) t = t.contiguous();
+    companion_of(y) = {std::move(t), is_whole ? Shape::unknown() : raw(y).shape};
   }
 
   /// Does `work`, and keeps an error for whoever uses the tangents of `outputs`.
@@ -99,7 +112,7 @@ class ForwardMode final : public Interceptor {
     const Beneath beneath(*this);
     for_outputs(call.outputs, [&] {
       Arrays given;
-      for (int i = 0; i < call.inputs.size(); ++i) given.push_back(tangent(call.inputs[i]));
+      for (int i = 0; i < call.inputs.size(); ++i) given.push_back(tangent(call.inputs[i], op.elementwise));
       if (call.in_place) return write(call, given);
       const int outputs = static_cast<int>(call.outputs.size()) - call.intermediates;
       const Arrays all = op.tangents != nullptr ? op.tangents(call, given) : Arrays();
@@ -122,7 +135,9 @@ class ForwardMode final : public Interceptor {
   void write(const Call& call, Arrays& given) {
     const NDArray& target = call.outputs[0];
     if (call.op.updates_input) given[0] = NDArray();
+    // A tangent that has failed stays so.
     tangent(target);
+    spell_out(companion_of(target));
     NDArray& all = companion_of(target).array;
     const OutsideWorkspaces outside;
     if (!all.defined()) all = zeros(whole_storage(target).shape(), target.dtype());

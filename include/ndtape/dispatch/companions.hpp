@@ -14,8 +14,9 @@
 namespace ndtape::detail {
 
 struct Companion {
-  /// C-contiguous.
+  /// C-contiguous, unless it is yet to be broadcast to `full_shape`.
   NDArray array;
+  Shape full_shape = Shape::unknown();
   /// Why a tangent could not be computed, which matters only if it is used.
   std::exception_ptr failure = {};
   /// The storage's elements from when a writable pointer to them was taken.

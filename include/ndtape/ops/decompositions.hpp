@@ -48,6 +48,7 @@ struct Cholesky : OnSquareMatrices {
 template <class Self, std::size_t Count> struct Factors : OnInexact {
   static constexpr bool any_rank = true;
   static constexpr Saves saves{.outputs = true};
+  static constexpr bool batches_leading_axes = true;
   template <class P> static std::vector<Shape> shapes_of(Inputs in, const P& p) {
     return in[0].rank() < 0 ? std::vector(Count, Shape::unknown()) : Self::factor_shapes(in[0], p);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -247,12 +248,39 @@ bool add_in_doubles(const KernelCall& call, const ops::PutParams& p) {
   return true;
 }
 
+/// The same for doubles, each with the rounding errors of its additions beside it. A sum that is not finite may have
+/// overflowed on the way, and is left to the reference kernel.
+bool add_with_compensation(const KernelCall& call, const ops::PutParams& p) {
+  struct Sum {
+    double rounded, error;
+  };
+  const RawArray &out = call.output(), &values = call.input(1);
+  const RawArray layout{{out.shape, contiguous_strides(out.shape)}, nullptr, out.size, DType::float64};
+  const IndexLoop loop(call, 2, p, layout, values);
+  if (!loop.usable || out.size > 2 * loop.size() * loop.width || !loop.indices_are_in_range()) return false;
+  const Dense<double> first(call, 0);
+  const NDArray memory = allocate({out.size, 2}, DType::float64), totals = allocate(out.shape, DType::float64);
+  Sum* const sums = static_cast<Sum*>(raw(memory).base);
+  for (int64_t i = 0; i < out.size; ++i) sums[i] = {first[i], 0};
+  combine_chosen(loop, sums, values.data<double>(), [](Sum sum, double x) {
+    const double rounded = sum.rounded + x, taken = rounded - sum.rounded;
+    return Sum{rounded, sum.error + ((sum.rounded - (rounded - taken)) + (x - taken))};
+  });
+  bool finite = true;
+  for (int64_t i = 0; i < out.size; ++i) {
+    finite &= std::isfinite(sums[i].error);
+    raw(totals).data<double>()[i] = sums[i].error == 0 ? sums[i].rounded : sums[i].rounded + sums[i].error;
+  }
+  if (finite) copy_elements(out, raw(totals));
+  return finite;
+}
+
 void put(const KernelCall& call) {
   const auto& p = params<ops::PutParams>(call);
   const RawArray &out = call.output(), &values = call.input(1);
   if (p.accumulate && !is_integer(out.dtype)) {
-    const bool narrow = is_floating(out.dtype) && out.dtype != DType::float64;
-    return narrow && add_in_doubles(call, p) ? void() : run_on_reference(call);
+    const auto add = out.dtype == DType::float64 ? add_with_compensation : add_in_doubles;
+    return is_floating(out.dtype) && add(call, p) ? void() : run_on_reference(call);
   }
   const IndexLoop loop(call, 2, p, out, values);
   if (!loop.usable || !loop.indices_are_in_range()) return run_on_reference(call);
