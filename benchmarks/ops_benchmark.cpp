@@ -1,6 +1,7 @@
 // Usage: ops_benchmark [OP...]
 // Times every op in every dtype that it takes, on one thread, as a multiple of copying the bytes that it reads and
-// writes. The slowest come first. Ops that none of the recipes below suits are listed at the end.
+// writes. The slowest come first. Views move no elements and are left out. Ops that no recipe suits are listed at the
+// end.
 
 #include <algorithm>
 #include <chrono>
@@ -14,6 +15,7 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
 
+#include "ndtape/dispatch/op_def.hpp"
 #include "ndtape/ndtape.hpp"
 
 namespace {
@@ -46,6 +48,9 @@ std::vector<Arrays> usual_inputs(DType dtype) {
           {matrix(), numbers({side}, dtype)},
           {numbers({side, side}, DType::boolean), matrix(), matrix()},
           {rows, matrix()},
+          {},
+          {state},
+          {rows},
           {state, matrix()},
           {image},
           {image, numbers({16, 16, 3, 3}, dtype)},
@@ -59,11 +64,22 @@ Attrs attributes_of(std::string_view op, DType dtype) {
   if (op == "astype") return {{"dtype", dtype == DType::float32 ? DType::float64 : DType::float32}};
   if (op == "full" || op == "full_like")
     return op == "full" ? Attrs{{"shape", Ints{side, side}}, {"value", 1}, {"dtype", dtype}} : Attrs{{"value", 1}};
+  if (op == "arange")
+    return {{"stop", is_integer(dtype) && item_size(dtype) < 4 ? 127 : side * side}, {"dtype", dtype}};
+  if (op == "linspace") return {{"start", 0}, {"stop", 1}, {"count", side * side}, {"dtype", dtype}};
+  if (op == "eye") return {{"rows", side}, {"dtype", dtype}};
+  if (op == "random_integers") return {{"high", 100}, {"shape", Ints{side, side}}, {"dtype", dtype}};
+  if (op == "random_uniform" || op == "random_normal" || op == "random_bernoulli")
+    return {{"shape", Ints{side, side}}, {"dtype", dtype}};
   if (op.starts_with("segment_")) return {{"count", side}};
   static const std::map<std::string_view, Attrs> known{{"adaptive_avg_pool", {{"size", Ints{7, 7}}}},
                                                        {"adaptive_max_pool", {{"size", Ints{7, 7}}}},
                                                        {"avg_pool", {{"kernel", Ints{2, 2}}}},
                                                        {"clip", {{"min", 0}, {"max", 4}}},
+                                                       {"clip_by_norm", {{"limit", 1}}},
+                                                       {"length_mask", {{"steps", side}}},
+                                                       {"random_permutation", {{"count", side * side}}},
+                                                       {"tile", {{"repeats", Ints{2, 2}}}},
                                                        {"einsum", {{"subscripts", "ij,ij->i"}}},
                                                        {"group_norm", {{"groups", 4}}},
                                                        {"max_pool", {{"kernel", Ints{2, 2}}}},
@@ -78,6 +94,56 @@ Attrs attributes_of(std::string_view op, DType dtype) {
   return found != known.end() ? found->second : Attrs();
 }
 
+struct Recipe {
+  Arrays inputs;
+  Attrs attrs;
+};
+
+/// The first call of each op within some layers and their gradients, for the ops that only serve those.
+class InnerCalls final : detail::Interceptor {
+ public:
+  explicit InnerCalls(DType dtype) {
+    const auto of = [&](const Shape& shape) { return numbers(shape, dtype); };
+    const NDArray image = of({4, 16, 32, 32}), kernel = of({16, 16, 3, 3}), channels = of({16}),
+                  rows = of({side, side});
+    const NDArray steps = of({8, 32, 64}), squares = (of({256, 16, 16}) + eye(16) * 16).astype(dtype);
+    const NDArray labels = random::integers(0, side, {side});
+    const auto cell = [&](std::int64_t gates) { return RecurrentWeights{of({64 * gates, 64}), of({64 * gates, 64})}; };
+    using X = const NDArray&;
+    const std::pair<NDArray, std::function<NDArray(X)>> layers[] = {
+        {kernel, [&](X w) { return conv2d(conv_transpose2d(image, w), w); }},
+        {image, [](X x) { return max_pool2d(avg_pool2d(x, {.kernel = 2}), {.kernel = 2}); }},
+        {image, [&](X x) { return group_norm(x, 4, channels, channels); }},
+        {image,
+         [](X x) {
+           return find_op("resize").run({x}, {{"scale", 2.0}, {"mode", "linear"}})[0];
+         }},
+        {rows, [&](X x) { return loss::cross_entropy(layer_norm(x), labels); }},
+        {rows, [](X x) { return tensordot(x, x, {1}, {0}) + norm2(x, 1) + abs(fft::fft(x)); }},
+        {steps, [](X x) { return attention(x, x, x) + attention(x, x, x, {.dropout = 0.1}); }},
+        {steps, [&](X x) { return rnn(x, cell(1)).output + gru(x, cell(3)).output + lstm(x, cell(4)).output; }},
+        {squares, [](X x) { return linalg::det(x); }},
+    };
+    attach();
+    for (const auto& [x, layer] : layers) {
+      try {
+        grad(grad(layer))(x);
+      } catch (const Error&) {
+        // The layer does not take this dtype.
+        continue;
+      }
+    }
+    detach();
+  }
+
+  std::map<std::string, Recipe, std::less<>> found;
+
+ private:
+  void ran(const detail::Call& call) override {
+    found.try_emplace(call.op.name, Recipe{detail::ops::arrays_of(call.inputs), call.op.params->to_attrs(call.params)});
+  }
+};
+
 double seconds_of(const std::function<void()>& work) {
   using Clock = std::chrono::steady_clock;
   std::chrono::duration<double> best(1e9);
@@ -90,8 +156,7 @@ double seconds_of(const std::function<void()>& work) {
 }
 
 /// The time over that of copying, on the first inputs that the op accepts.
-std::optional<double> copies_for(const Op& op, DType dtype, const std::vector<Arrays>& candidates) {
-  const Attrs attrs = attributes_of(op.name(), dtype);
+std::optional<double> copies_for(const Op& op, const Attrs& attrs, const std::vector<Arrays>& candidates) {
   for (const Arrays& inputs : candidates) {
     Arrays arrays;
     try {
@@ -120,9 +185,13 @@ void report(const std::vector<std::string_view>& chosen) {
   for (int index = 0; index < detail::dtype_count; ++index) {
     const auto dtype = static_cast<DType>(index);
     const std::vector<Arrays> candidates = usual_inputs(dtype);
+    const InnerCalls inner(dtype);
     for (const Op& op : list_ops()) {
       if (!chosen.empty() && std::ranges::count(chosen, op.name()) == 0) continue;
-      const std::optional<double> copies = copies_for(op, dtype, candidates);
+      if (definition_of(op).form == detail::OpDef::Form::view) continue;
+      std::optional<double> copies = copies_for(op, attributes_of(op.name(), dtype), candidates);
+      if (const auto call = inner.found.find(op.name()); !copies && call != inner.found.end())
+        copies = copies_for(op, call->second.attrs, {call->second.inputs});
       timed[op.name()] |= copies.has_value();
       if (copies) rows.emplace_back(*copies, fmt::format("{} {}", op.name(), dtype));
     }

@@ -83,6 +83,7 @@ class Values {
     const auto [x, y, z] = inputs;
     const double a = known_number(x), b = known_number(y);
     if (op == "where") return y == z || a == 1 ? y : a == 0 ? z : -1;
+    if ((op == "bitwise_or" || op == "logical_or") && (a == 0 || b == 0)) return a == 0 ? y : x;
     if (op == "multiply") return a == 1 ? y : b == 1 ? x : -1;
     if (op == "divide") {
       int exponent = 0;

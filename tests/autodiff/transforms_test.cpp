@@ -76,7 +76,7 @@ TEST(Jacobian, HasTheOutputsShapeAndThenEachArguments) {
   EXPECT_THAT(error_of([] { jacobian(exp)(scalar(std::complex<double>(1, 1))); }), Says("jacobian", "complex"));
 }
 
-TEST(Jacobian, TakesAsManyPassesAsTheSmallerSide) {
+TEST(Jacobian, TakesTheSmallerSideInOnePass) {
   int passes = 0;
   const auto counted =
       custom_op("counted", positive, [&](const NDArray& g, const NDArray&, const NDArray&) { return ++passes, g; });
@@ -85,12 +85,12 @@ TEST(Jacobian, TakesAsManyPassesAsTheSmallerSide) {
   const NDArray design = random::Generator(1).normal({20'000, 15}, DType::float64);
   EXPECT_TRUE(allclose(jacobian([&](const NDArray& p) { return probe(matmul(design, p)); })(ones({15}, DType::float64)),
                        design));
-  EXPECT_EQ(passes, 15);
+  EXPECT_EQ(passes, 1);
   passes = 0;
   EXPECT_TRUE(
       allclose(jacobian([&](const NDArray& r) { return counted(matmul(r, design)); })(ones({20'000}, DType::float64)),
                transpose(design)));
-  EXPECT_EQ(passes, 15);
+  EXPECT_EQ(passes, 1);
 }
 
 TEST(Jacobian, GoesRowByRowThroughABackwardOfRawLoops) {

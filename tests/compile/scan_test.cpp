@@ -97,7 +97,7 @@ TEST(Scan, KeepsOneHistoryOfAStateThatItHandsOn) {
   };
   const NDArray x = cos(counting({1000})) * 0.3;
   EXPECT_THAT(planned(grad(f), x), AllClose(grad(f)(x)));
-  const auto second = grad([&](X at) { return sum(grad(f)(at) * x); });
+  const auto second = grad([&](X at) { return sum(grad(f)(at) * sin(counting({1000}))); });
   EXPECT_THAT(planned(second, x), AllClose(second(x)));
   EXPECT_LT(compile(grad(f)).explain(x).bytes, 60 * 8000);
 }

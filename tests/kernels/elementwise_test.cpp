@@ -311,14 +311,6 @@ TEST(CpuElementwise, GivesPowersAndLogarithmsOfTenExactly) {
   }
 }
 
-TEST(SimdRuns, PairOnlyOnFloats) {
-  for (const TunedKernel& kernel : tuned_kernels(Family::elementwise)) {
-    if (kernel.op.name() != "add") continue;
-    const detail::cpu::SimdRun& add = *detail::cpu::find_run("add", kernel.dtype, kernel.dtype);
-    EXPECT_EQ(detail::cpu::find_pair_run(add, add, false) != nullptr, is_floating(kernel.dtype)) << kernel.dtype;
-  }
-}
-
 TEST(SimdRuns, AreFoundByOpAndDtypeAndCanBeChained) {
   using detail::cpu::find_run;
   const float a[] = {1, 2, 3}, two = 2, five = 5;

@@ -53,6 +53,10 @@ TEST(CpuConvolution, MatchesTheReference) {
       {{1, 300, 7, 7}, {101, 300, 3, 3}, {.padding = 4}},
       {{2, 6, 30, 17}, {12, 1, 3, 3}, {.padding = 1, .groups = 6}},
       {{2, 2, 31, 9}, {3, 2, 3, 2}, {.stride = 2, .dilation = 2}},
+      {{3, 33, 13, 30}, {70, 33, 3, 3}, {.padding = 1}},
+      {{1, 64, 41, 11}, {64, 32, 3, 3}, {.padding = Padding::sides({0, 2}, {3, 0}), .groups = 2}},
+      {{2, 37, 50, 23}, {37, 1, 5, 3}, {.stride = 2, .padding = 2, .dilation = {1, 2}, .groups = 37}},
+      {{3, 20, 300}, {20, 1, 4}, {.padding = Padding::causal, .groups = 20}},
       {{2, 2, 7001}, {3, 2, 4}, {.padding = Padding::causal}},
       {{2, 3, 5, 6, 7}, {4, 3, 2, 3, 2}, {.stride = {2, 1, 1}, .padding = Padding::sides({0, 3, 1}, 2)}},
   };
@@ -60,6 +64,14 @@ TEST(CpuConvolution, MatchesTheReference) {
     expect_agreement({c.x, c.weight, {c.weight[0]}},
                      [&](const auto& x) { return detail::ops::conv(x[0], x[1], x[2], c.options); });
   }
+}
+
+TEST(CpuConvolution, KeepsAnInfinityWithinItsWindows) {
+  const NDArray x = ones({1, 32, 12, 12});
+  x(0, 5, 6, 6) = std::numeric_limits<float>::infinity();
+  const NDArray y = conv2d(x, ones({32, 32, 3, 3}));
+  EXPECT_EQ(sum(isinf(y)).item<int>(), 32 * 9);
+  EXPECT_EQ(sum(y == 32 * 9).item<int>(), 32 * (100 - 9));
 }
 
 TEST(CpuConvolution, MatchesTheReferenceAtEveryWidthOfALastTile) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "backends/cpu/conv/channel_lanes.hpp"
 #include "backends/cpu/conv/columns.hpp"
 #include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/gemm/indirect_gemm.hpp"
@@ -127,6 +128,17 @@ struct Share {
 
 template <class Work> void in_tasks(int tasks, const Work& work) { tasks == 1 ? work(0) : run_tasks(tasks, work); }
 
+bool convolve_with_channels_in_lanes(const ConvolutionSizes& s, const WindowParams& p, const float* x,
+                                     const float* weight, const float* bias, float* y) {
+  const int axes = p.stride.rank();
+  if (axes > 2 || s.windows.cells() == 0) return false;
+  const auto axis = [&](int i) {
+    return PlaneConvolution::Axis{s.plane[i], s.grid[i], s.kernel[i], p.stride[i], p.dilation[i], p.before[i]};
+  };
+  const PlaneConvolution c{s, axes == 2 ? axis(-2) : PlaneConvolution::Axis(), axis(-1), x, weight, bias, y};
+  return convolve_depthwise(c) || convolve_by_winograd(c);
+}
+
 template <class T>
 void convolve_into(const ConvolutionSizes& s, const WindowParams& p, const T* x, const T* weight, const T* bias, T* y) {
   const int64_t windows = s.windows.count();
@@ -137,6 +149,9 @@ void convolve_into(const ConvolutionSizes& s, const WindowParams& p, const T* x,
     for (int64_t i = 0; i < s.parts() * s.outputs; ++i)
       std::fill_n(y + i * windows, windows, starts[i % (s.groups * s.outputs)]);
     return;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (convolve_with_channels_in_lanes(s, p, x, weight, starts.begin(), y)) return;
   }
   const Unfolding<T> how(s, p);
   const PoolVector<int64_t> weight_rows = multiples(s.outputs, s.terms);
