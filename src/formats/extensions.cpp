@@ -18,7 +18,9 @@ constexpr Extensions extensions[] = {{".npy", ""},
                                      {".npz", " .zip "},
                                      {".safetensors", ""},
                                      {".ndtape", " .safetensors "},
-                                     {".json", " .txt .yaml .yml "}};
+                                     {".json", " .txt .yaml .yml "},
+                                     {".onnx", " .pb "},
+                                     {".data", ""}};
 
 constexpr std::string_view known =
     " .npy .npz .safetensors .ndtape"

@@ -6,7 +6,7 @@
 namespace ndtape::detail {
 
 /// What the library can write.
-enum class Format : std::uint8_t { npy, npz, safetensors, graph, trace };
+enum class Format : std::uint8_t { npy, npz, safetensors, graph, trace, onnx, onnx_data };
 
 /// From the last dot of the file's name on, in lower case; empty where there is none.
 std::string extension_of(const std::string& path);

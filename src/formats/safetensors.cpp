@@ -13,6 +13,7 @@
 #include "formats/elements.hpp"
 #include "formats/files.hpp"
 #include "formats/graph_format.hpp"
+#include "formats/mapped_file.hpp"
 #include "formats/names.hpp"
 #include "formats/narrow_floats.hpp"
 #include "formats/other_formats.hpp"
@@ -176,7 +177,7 @@ std::string format_header(const std::vector<const Named*>& arrays, const Metadat
 }  // namespace
 
 SafetensorsReader::SafetensorsReader(std::string_view caller, const std::string& path)
-    : caller_(caller), subject_(fmt::format("\"{}\"", path)) {
+    : caller_(caller), path_(path), subject_(fmt::format("\"{}\"", path)) {
   on_behalf_of(caller_, [&] {
     file_ = open_file(path);
     speaking_of(subject_, [&] { read_header(); });
@@ -215,15 +216,22 @@ Members SafetensorsReader::members() const {
   return members;
 }
 
-NamedArrays SafetensorsReader::read_arrays(const std::set<std::string>* only) {
+NamedArrays SafetensorsReader::read_arrays(const std::set<std::string>* only, bool map) {
   const auto read = [&] {
     NamedArrays arrays;
     std::int64_t position = -1;
+    std::shared_ptr<const MappedFile> mapped;
+    if (map && !stored_.empty()) mapped = std::make_shared<MappedFile>(path_, data_start_ + stored_.back().end);
     for (const Stored& array : stored_) {
       if (only != nullptr && !only->contains(array.name)) continue;
       const std::optional<DType> dtype = stored_dtype(array);
       if (!dtype) {
         arrays.unread().emplace(array.name, member_of(array).type);
+        continue;
+      }
+      const bool is_aligned = (data_start_ + array.begin) % item_size(real_dtype(*dtype)) == 0;
+      if (mapped && is_aligned && array.end > array.begin && dtype_named(array.dtype) && dtype != DType::boolean) {
+        arrays.emplace(array.name, mapped_array(mapped, data_start_ + array.begin, array.shape, *dtype));
         continue;
       }
       // A seek would empty the stream's buffer, which serves many small arrays.

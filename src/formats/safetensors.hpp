@@ -25,8 +25,9 @@ class SafetensorsReader {
 
   const Metadata& metadata() const { return metadata_; }
   Members members() const;
-  /// Reads every array, or those with these names, each into C-contiguous memory of its own.
-  NamedArrays read_arrays(const std::set<std::string>* only = nullptr);
+  /// Reads every array, or those with these names, each into C-contiguous memory of its own. With `map`, those that
+  /// can be used as they are stored lie in a mapping of the file.
+  NamedArrays read_arrays(const std::set<std::string>* only = nullptr, bool map = false);
 
  private:
   struct Stored : SafetensorsHeader::Entry {
@@ -35,7 +36,7 @@ class SafetensorsReader {
 
   void read_header();
 
-  std::string caller_, subject_;
+  std::string caller_, path_, subject_;
   std::ifstream file_;
   std::int64_t data_start_ = 0;
   Metadata metadata_;

@@ -57,11 +57,11 @@ Members safetensors_members(const std::string& path) {
 
 }  // namespace detail
 
-NamedArrays load_safetensors(const detail::FileName& path) {
+NamedArrays load_safetensors(const detail::FileName& path, const SafetensorsOptions& options) {
   return detail::on_behalf_of("load_safetensors", [&] {
     NamedArrays arrays;
     detail::for_each_file(path.text(), [&](detail::SafetensorsReader& file, const detail::Names* only) {
-      NamedArrays part = file.read_arrays(only);
+      NamedArrays part = file.read_arrays(only, options.map);
       arrays.merge(part);
       arrays.unread().merge(part.unread());
     });

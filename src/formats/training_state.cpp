@@ -1,8 +1,8 @@
 #include "ndtape/io/training_state.hpp"
 
 #include "formats/names.hpp"
+#include "formats/safetensors.hpp"
 #include "ndtape/io/safetensors.hpp"
-#include "ndtape/nn/parameters.hpp"
 #include "ndtape/ops/creation.hpp"
 #include "ndtape/ops/random.hpp"
 #include "ndtape/ops/views.hpp"
@@ -34,15 +34,6 @@ void upgrade_from_version_1(NamedArrays& values, const NamedArrays& arrays) {
 
 }  // namespace
 
-NamedArrays arrays_of(const Graph& graph) {
-  NamedArrays arrays;
-  for (const Variable& variable : graph.variables()) {
-    if (variable.role() == Role::trainable || variable.role() == Role::frozen)
-      arrays.emplace(variable.name(), graph.get(variable.name()));
-  }
-  return arrays;
-}
-
 void save_parts(const FileName& path, const std::vector<NamedArrays>& parts) {
   on_behalf_of("save_checkpoint", [&] { save_safetensors(path, all_arrays(parts), {{version_key, version}}); });
 }
@@ -53,15 +44,22 @@ void load_parts(const FileName& path, const std::vector<NamedArrays>& parts) {
     if (found.empty()) refuse("{} is no checkpoint; load_state() takes plain weights", shown(path.text()));
     if (found != version && found != "1")
       refuse("{} is a checkpoint of version {}, which needs a newer ndtape", shown(path.text()), shown(found));
-    const NamedArrays arrays = all_arrays(parts);
-    NamedArrays values = load_safetensors(path);
+    SafetensorsReader file(unnamed, path.text());
+    std::set<std::string> of_first;
+    const Members members = file.members();
+    for (const auto& [name, member] : members) {
+      if (name.starts_with("0/")) of_first.insert(name);
+    }
+    const bool resumes = parts.size() != 1 || members.size() <= of_first.size() + 1;
+    NamedArrays arrays = all_arrays(parts), values = file.read_arrays(resumes ? nullptr : &of_first);
+    if (!resumes) arrays.erase("random");
     if (found == "1") upgrade_from_version_1(values, arrays);
     try {
       restore(arrays, values, {.same_dtypes = true});
     } catch (const Error& error) {
       refuse("{} does not fit: {}", shown(path.text()), error.cause());
     }
-    random::default_generator().set_state(arrays.at("random"));
+    if (resumes) random::default_generator().set_state(arrays.at("random"));
   });
 }
 

@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "ndtape/core/file_name.hpp"
+#include "ndtape/core/name_pattern.hpp"
 #include "ndtape/graph/describe.hpp"
+#include "ndtape/graph/load_state.hpp"
 #include "ndtape/graph/variable.hpp"
 
 namespace ndtape {
@@ -189,13 +191,29 @@ class Graph {
     data().trainable_set.read();
     std::vector<NDArray> arrays;
     for (const detail::Node& node : data().nodes) {
-      if (node.trainable) arrays.push_back(node.array);
+      if (node.trainable && !detail::is_frozen(node.array)) arrays.push_back(node.array);
     }
     return arrays;
   }
 
+  /// The trainable and the frozen variables by name. They are the graph's own arrays.
+  NamedArrays state() const {
+    const std::lock_guard lock(data().mutex);
+    NamedArrays arrays;
+    for (const detail::Node& node : data().nodes) {
+      if (node.kind == detail::NodeKind::variable && !node.discarded)
+        arrays.emplace(data().values[node.first_output].name, node.array);
+    }
+    return arrays;
+  }
+  /// Writes these values over those arrays, converting their precision. If any does not fit, nothing changes.
+  LoadReport load_state(const NamedArrays& values, const LoadOptions& options = {}) {
+    return detail::locked("Graph::load_state", data(),
+                          [&] { return detail::restore(state(), values, {.strict = options.strict}); });
+  }
+
   /// Makes variables frozen, also for an optimiser that has them already, or trainable again.
-  /// A name that ends in a slash stands for all in that scope.
+  /// In a name, `*` stands for any text, and a slash at the end for all in that scope.
   void freeze(const std::vector<std::string>& names) { set_trainable("Graph::freeze", names, false); }
 
   void unfreeze(const std::vector<std::string>& names) { set_trainable("Graph::unfreeze", names, true); }
@@ -316,17 +334,21 @@ class Graph {
     detail::locked(caller, graph, [&] {
       std::vector<detail::Node*> chosen;
       for (const std::string& name : names) {
-        if (!name.ends_with('/')) {
+        const bool is_scope = name.ends_with('/');
+        if (!is_scope && (name.find('*') == std::string::npos || graph.contains(name))) {
           const detail::Node& node = *chosen.emplace_back(&graph.node_of(graph.find(name)));
           if (node.kind != detail::NodeKind::variable) detail::refuse("\"{}\" was not made by Graph::variable", name);
           continue;
         }
         const std::size_t before = chosen.size();
+        const std::string pattern = is_scope ? name + '*' : name;
         for (detail::Node& node : graph.nodes) {
-          if (node.kind == detail::NodeKind::variable && graph.values[node.first_output].name.starts_with(name))
+          if (node.kind == detail::NodeKind::variable && !node.discarded &&
+              detail::matches_pattern(graph.values[node.first_output].name, pattern))
             chosen.push_back(&node);
         }
-        if (chosen.size() == before) detail::refuse("there is no variable in the scope \"{}\"", name);
+        if (chosen.size() == before)
+          detail::refuse("there is no variable {} \"{}\"", is_scope ? "in the scope" : "that matches", name);
       }
       // An optimiser learns of it from the array's storage.
       for (const detail::Node* node : trainable ? std::vector<detail::Node*>() : chosen) {

@@ -11,7 +11,6 @@
 namespace ndtape {
 namespace detail {
 
-NamedArrays arrays_of(const Graph& graph);
 inline NamedArrays arrays_of(const NamedArrays& arrays) { return arrays; }
 template <class Part> auto arrays_of(const Part& part) -> decltype(NamedArrays(part.state())) { return part.state(); }
 
@@ -26,6 +25,7 @@ template <class... Parts> void save_checkpoint(const detail::FileName& path, con
 }
 
 /// Writes the file's values over the same parts, in the same order. If anything does not fit, nothing changes.
+/// The first part, such as the model, may also be loaded alone. That leaves the default generator as it is.
 template <class... Parts> void load_checkpoint(const detail::FileName& path, const Parts&... parts) {
   detail::load_parts(path, {detail::arrays_of(parts)...});
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <iterator>
 #include <optional>
 #include <vector>
@@ -20,7 +21,7 @@ struct BatchOptions {
   bool drop_last = false;
 };
 
-/// Cuts arrays of examples into batches along their first axis. A batch has a copy from each array.
+/// Cuts arrays of examples into batches along their first axis, with a copy from each, or asks a function for them.
 class Batches {
  public:
   class Iterator {
@@ -40,19 +41,27 @@ class Batches {
     std::vector<NDArray> batch_;
   };
 
+  /// Gives the arrays of one batch from the int64 numbers of its examples.
+  using Loader = std::function<std::vector<NDArray>(const NDArray& examples)>;
+
   /// The orders follow from one number that it draws from the default generator now.
-  explicit Batches(std::vector<NDArray> arrays, const BatchOptions& options = {})
-      : arrays_(std::move(arrays)), options_(options) {
+  explicit Batches(const std::vector<NDArray>& arrays, const BatchOptions& options = {})
+      : Batches(
+            count_of(arrays),
+            [arrays](const NDArray& rows) {
+              std::vector<NDArray> batch;
+              for (const NDArray& x : arrays) batch.push_back(take(x, rows, 0));
+              return batch;
+            },
+            options) {}
+
+  /// For so many examples that need not be in memory. If `load` throws, the same batch is asked for next time.
+  Batches(std::int64_t examples, Loader load, const BatchOptions& options = {})
+      : load_(std::move(load)), options_(options), examples_(examples) {
     if (options.size < 1) detail::fail("Batches", "size is {}, and must be 1 or more", options.size);
-    if (arrays_.empty()) detail::fail("Batches", "there is no array");
-    for (const NDArray& x : arrays_) {
-      detail::require_data("Batches", x);
-      if (x.rank() == 0 || x.shape()[0] != arrays_[0].shape()[0])
-        detail::fail("Batches", "arrays of {} and {} do not share a first axis", arrays_[0].shape(), x.shape());
-    }
-    const std::int64_t examples = arrays_[0].shape()[0];
+    if (!load_) detail::fail("Batches", "the function is empty");
     size_ = examples / options.size + (options.drop_last || examples % options.size == 0 ? 0 : 1);
-    if (size_ == 0) detail::fail("Batches", "{} examples make no batch of {}", examples, options.size);
+    if (examples < 0 || size_ == 0) detail::fail("Batches", "{} examples make no batch of {}", examples, options.size);
     const OutsideWorkspaces outside;
     seed_ = options.shuffle ? random::integers(0, INT64_MAX, {}) : zeros({}, DType::int64);
     position_ = zeros({}, DType::int64);
@@ -67,7 +76,7 @@ class Batches {
   std::int64_t position() const { return std::max<std::int64_t>(position_.item<std::int64_t>(), 0); }
   /// The next batch. After an epoch's last comes the first of the next.
   std::vector<NDArray> next() {
-    const std::int64_t examples = arrays_[0].shape()[0], first = position() % size_ * options_.size;
+    const std::int64_t examples = examples_, first = position() % size_ * options_.size;
     const std::uint64_t seed = seed_.item<std::uint64_t>() + static_cast<std::uint64_t>(position() / size_);
     if (!order_.defined() || seed != order_seed_) {
       const OutsideWorkspaces outside;
@@ -75,8 +84,7 @@ class Batches {
       order_seed_ = seed;
     }
     const NDArray rows = order_(range(first, first + std::min(options_.size, examples - first)));
-    std::vector<NDArray> batch;
-    for (const NDArray& x : arrays_) batch.push_back(take(x, rows, 0));
+    std::vector<NDArray> batch = load_(rows.copy());
     const bool loop_goes_on = loop_version_ == position_version() && (position() + 1) % size_ != 0;
     position_ += 1;
     loop_version_ = loop_goes_on ? std::optional(position_version()) : std::nullopt;
@@ -99,9 +107,19 @@ class Batches {
  private:
   std::uint64_t position_version() const { return detail::storage(position_).version.load(std::memory_order_relaxed); }
 
-  std::vector<NDArray> arrays_;
+  static std::int64_t count_of(const std::vector<NDArray>& arrays) {
+    if (arrays.empty()) detail::fail("Batches", "there is no array");
+    for (const NDArray& x : arrays) {
+      detail::require_data("Batches", x);
+      if (x.rank() == 0 || x.shape()[0] != arrays[0].shape()[0])
+        detail::fail("Batches", "arrays of {} and {} do not share a first axis", arrays[0].shape(), x.shape());
+    }
+    return arrays[0].shape()[0];
+  }
+
+  Loader load_;
   BatchOptions options_;
-  std::int64_t size_;
+  std::int64_t examples_, size_;
   NDArray seed_, position_;
   /// While a loop's epoch is unfinished, the version of `position_` that it left. Loading a checkpoint makes another.
   std::optional<std::uint64_t> loop_version_;

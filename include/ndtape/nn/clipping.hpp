@@ -15,6 +15,9 @@ struct ClipOptions {
   std::optional<double> value = {};
   /// Then scales all the gradients down together, so that their joint `norm2` is at most this.
   std::optional<double> norm = {};
+  /// Whether an optimiser leaves out a step in which any gradient holds NaN or infinity, as if it had not been asked
+  /// for.
+  bool skip_nonfinite = false;
 };
 
 }  // namespace ndtape::optim
@@ -32,36 +35,57 @@ inline void check_clipping(std::string_view caller, const optim::ClipOptions& op
   }
 }
 
-inline void clip_in_list(std::span<NDArray> gradients, const optim::ClipOptions& options) {
+/// The norm of finite gradients may be beyond their dtype. After this exact scaling it is not.
+inline constexpr double norm_shrink = 0x1p-16;
+
+/// The gradients and their joint norm, as a float64, each times `norm_shrink`.
+struct ShrunkGradients {
+  explicit ShrunkGradients(std::span<const NDArray> gradients) {
+    each.reserve(gradients.size());
+    for (const NDArray& g : gradients) {
+      each.push_back(ops::in_dtype(g, working_type(g)) * norm_shrink);
+      norm = hypot(std::move(norm), norm2(each.back()).astype(DType::float64));
+    }
+  }
+
+  PoolVector<NDArray> each;
+  NDArray norm = scalar(0.0);
+};
+
+/// Gives the shrunk norm from before any clipping, where the options name a norm or skip steps.
+inline NDArray clip_in_list(std::span<NDArray> gradients, const optim::ClipOptions& options) {
+  std::optional<ShrunkGradients> small;
+  if (options.norm || options.skip_nonfinite) small.emplace(gradients);
+  NDArray before = small ? small->norm : NDArray();
   for (NDArray& g : options.value ? gradients : std::span<NDArray>()) {
     const auto limited = [&](const NDArray& x) { return clip(x, -*options.value, *options.value); };
     g = is_complex(g.dtype()) ? complex(limited(real(g)), limited(imag(g))) : limited(g);
   }
-  if (!options.norm || std::isinf(*options.norm)) return;
-  // The norm of finite gradients may be beyond their dtype. After this exact scaling it is not.
-  constexpr double shrink = 0x1p-16;
-  NDArray norm = scalar(0.0);
-  PoolVector<NDArray> small;
-  small.reserve(gradients.size());
-  for (const NDArray& g : gradients) {
-    small.push_back(ops::in_dtype(g, working_type(g)) * shrink);
-    norm = hypot(std::move(norm), norm2(small.back()).astype(DType::float64));
-  }
-  const NDArray factor = *options.norm / maximum(std::move(norm), *options.norm * shrink);
+  if (!small || !options.norm || std::isinf(*options.norm)) return before;
+  if (options.value) small.emplace(gradients);
+  const NDArray factor = *options.norm / maximum(small->norm, *options.norm * norm_shrink);
   for (std::size_t i = 0; i < gradients.size(); ++i) {
-    const DType dtype = gradients[i].dtype(), wide = small[i].dtype();
-    gradients[i] = std::move(small[i]) * factor.astype(real_dtype(wide));
+    const DType dtype = gradients[i].dtype(), wide = small->each[i].dtype();
+    gradients[i] = std::move(small->each[i]) * factor.astype(real_dtype(wide));
     if (is_half(dtype)) gradients[i] = gradients[i].astype(dtype);
   }
+  return before;
 }
 
 }  // namespace ndtape::detail
 
 namespace ndtape::optim {
 
+/// The joint `norm2` of the gradients, as a float64.
+inline NDArray gradient_norm(const std::vector<NDArray>& gradients) {
+  return detail::on_behalf_of("gradient_norm",
+                              [&] { return detail::ShrunkGradients(gradients).norm / detail::norm_shrink; });
+}
+
 /// The gradients, clipped.
 inline std::vector<NDArray> clip_gradients(std::vector<NDArray> gradients, const ClipOptions& options) {
   detail::check_clipping("clip_gradients", options);
+  if (options.skip_nonfinite) detail::fail("clip_gradients", "only an optimiser can skip a step; see set_clipping()");
   detail::on_behalf_of("clip_gradients", [&] { detail::clip_in_list(gradients, options); });
   return gradients;
 }

@@ -13,21 +13,20 @@
 #include <vector>
 
 #include "ndtape/core/named_arrays.hpp"
+#include "ndtape/graph/load_state.hpp"
+#include "ndtape/nn/clone.hpp"
 #include "ndtape/nn/in_graph.hpp"
 
 namespace ndtape {
 namespace nn {
 
-struct LoadOptions {
-  /// Whether every name must be on both sides. Otherwise the others are passed over, and one at least must match.
-  bool strict = true;
-};
+using ndtape::LoadOptions;
 
 /// What every layer has: named arrays, layers within it, and a mode. It is a handle, so copies share all of those.
 /// What it lists is what its members hold now: a child or an array that is assigned anew takes the old one's place.
 class Module : public detail::ModuleHandle {
  public:
-  /// The trainable arrays, its children's included. One that is shared is listed once.
+  /// The trainable arrays that are not frozen, its children's included. One that is shared is listed once.
   std::vector<NDArray> parameters() const {
     std::vector<NDArray> arrays;
     for (const auto& entry : detail::ModuleData::parameters(*this)) arrays.push_back(entry.array);
@@ -40,8 +39,17 @@ class Module : public detail::ModuleHandle {
   /// The parameters and the buffers, such as running statistics, under each of their names. They are its own arrays.
   NamedArrays state() const { return detail::ModuleData::by_name(detail::ModuleData::arrays(*this)); }
   /// Writes these values over those arrays, converting their precision. If any does not fit, nothing changes.
-  void load_state(const NamedArrays& values, const LoadOptions& options = {}) const {
-    detail::on_behalf_of("load_state", [&] { detail::restore(state(), values, {.strict = options.strict}); });
+  LoadReport load_state(const NamedArrays& values, const LoadOptions& options = {}) const {
+    return detail::on_behalf_of("load_state",
+                                [&] { return detail::restore(state(), values, {.strict = options.strict}); });
+  }
+
+  /// Has optimisers leave these parameters alone, even one that has them already. In a name, `*` stands for any text.
+  void freeze(const std::vector<std::string>& names = {"*"}) const {
+    detail::on_behalf_of("freeze", [&] { detail::ModuleData::set_frozen(*this, names, true); });
+  }
+  void unfreeze(const std::vector<std::string>& names = {"*"}) const {
+    detail::on_behalf_of("unfreeze", [&] { detail::ModuleData::set_frozen(*this, names, false); });
   }
 
   /// Sets the mode here, in its children, and in the graphs that it was called in. A layer starts in training.
@@ -63,6 +71,14 @@ class Module : public detail::ModuleHandle {
   /// Each of these lists its argument under a name, and returns it for the layer to keep.
   NDArray parameter(std::string_view name, const NDArray& value) { return listed(name, value, true, nullptr, 0); }
   NDArray buffer(std::string_view name, const NDArray& value) { return listed(name, value, false, nullptr, 0); }
+  /// The same in a constructor's body: lists a member of the layer itself that has its value already.
+  void list_member(std::string_view name, const NDArray& member, bool trainable = true) {
+    const auto* start = reinterpret_cast<const char*>(static_cast<const ModuleHandle*>(this));
+    const auto offset = static_cast<std::ptrdiff_t>(reinterpret_cast<std::uintptr_t>(&member) -
+                                                    reinterpret_cast<std::uintptr_t>(start));
+    data_->add({.name = std::string(name), .array = member, .trainable = trainable, .offset = offset});
+  }
+  void separate_with(decltype(detail::ModuleData::separate_others) others) { data_->separate_others = others; }
   template <class Child> std::remove_cvref_t<Child> child(std::string_view name, Child&& layer) {
     const Module* const original = std::is_lvalue_reference_v<Child> ? &layer : nullptr;
     std::remove_cvref_t<Child> kept(std::forward<Child>(layer));
@@ -164,6 +180,10 @@ class Sequential : public Layer<Sequential> {
         const auto layer = std::make_shared<const F>(std::move(step));
         function_ = [layer](const NDArray& x) -> NDArray { return (*layer)(x); };
         layer_ = layer;
+        copy_ = [](const Module& original) -> Step {
+          if constexpr (std::is_copy_constructible_v<F>) return static_cast<const F&>(original);
+          detail::refuse("a layer of a Sequential cannot be copied");
+        };
       } else {
         function_ = std::move(step);
       }
@@ -173,6 +193,7 @@ class Sequential : public Layer<Sequential> {
     friend Sequential;
     std::function<NDArray(const NDArray&)> function_;
     std::shared_ptr<const Module> layer_;
+    Step (*copy_)(const Module&) = nullptr;
   };
 
   Sequential(std::initializer_list<Step> steps) : Sequential(std::vector<Step>(steps)) {}
@@ -181,6 +202,16 @@ class Sequential : public Layer<Sequential> {
       if (const auto& layer = steps_[i].layer_)
         data_->add({.name = std::to_string(i), .child = layer->data_, .fixed_child = layer});
     }
+    separate_with([](ModuleHandle& copy, std::vector<detail::ModuleData::Entry>& entries, detail::Cloning& cloning) {
+      auto entry = entries.begin();
+      for (Step& step : static_cast<Sequential&>(copy).steps_) {
+        const std::shared_ptr<const Module> original = step.layer_;
+        if (original == nullptr) continue;
+        step = step.copy_(*original);
+        cloning.separate(*step.layer_, *original);
+        entry++->fixed_child = step.layer_;
+      }
+    });
   }
 
   NDArray forward(NDArray x) const {

@@ -136,9 +136,9 @@ class BatchNorm : public detail::Weighted<BatchNorm> {
       : options_(options) {
     keep(detail::scaling_arrays("BatchNorm", {channels}, layer));
     const OutsideWorkspaces outside;
-    mean_ = buffer("running_mean", zeros({channels}, layer.dtype));
-    variance_ = buffer("running_var", ones({channels}, layer.dtype));
-    batches_ = buffer("num_batches_tracked", zeros({}, DType::int64));
+    list_member("running_mean", mean_ = zeros({channels}, layer.dtype), false);
+    list_member("running_var", variance_ = ones({channels}, layer.dtype), false);
+    list_member("num_batches_tracked", batches_ = zeros({}, DType::int64), false);
   }
 
   NDArray forward(const NDArray& x) const {
@@ -176,7 +176,7 @@ class LayerNorm : public detail::Weighted<LayerNorm> {
 class RMSNorm : public detail::Weighted<RMSNorm> {
  public:
   explicit RMSNorm(const PerAxis& sizes, double epsilon = 1e-5, const LayerOptions& layer = {}) : epsilon_(epsilon) {
-    weight_ = parameter("weight", detail::scaling_arrays("RMSNorm", sizes.values, layer).weight);
+    keep({detail::scaling_arrays("RMSNorm", sizes.values, layer).weight, {}});
   }
 
   explicit RMSNorm(std::initializer_list<std::int64_t> sizes) : RMSNorm(PerAxis(sizes)) {}
@@ -208,7 +208,7 @@ class GroupNorm : public detail::Weighted<GroupNorm> {
 class PReLU : public detail::Weighted<PReLU> {
  public:
   explicit PReLU(std::int64_t channels = 1, const LayerOptions& layer = {}) {
-    weight_ = parameter("weight", detail::scaling_arrays("PReLU", {channels}, layer, 0.25).weight);
+    keep({detail::scaling_arrays("PReLU", {channels}, layer, 0.25).weight, {}});
   }
 
   NDArray forward(const NDArray& x) const { return prelu(x, weight_); }
@@ -219,7 +219,7 @@ class Embedding : public detail::Weighted<Embedding> {
   Embedding(std::int64_t rows, std::int64_t features, const EmbeddingOptions& options = {},
             const LayerOptions& layer = {})
       : options_(options) {
-    weight_ = parameter("weight", detail::FirstValues("Embedding", layer).weight({rows, features}, init::normal(1)));
+    keep({detail::FirstValues("Embedding", layer).weight({rows, features}, init::normal(1)), {}});
     if (options.padding_index) detail::on_behalf_of("Embedding", [&] { weight_(*options.padding_index) = 0; });
   }
 

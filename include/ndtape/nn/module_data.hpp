@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "ndtape/core/name_pattern.hpp"
 #include "ndtape/core/named_arrays.hpp"
 #include "ndtape/core/workspace.hpp"
 #include "ndtape/dispatch/guards.hpp"
@@ -21,6 +22,7 @@ class Sequential;
 
 namespace ndtape::detail {
 
+class Cloning;
 struct ModuleData;
 
 /// What a layer's copies share, and where this copy keeps its children.
@@ -58,12 +60,14 @@ class ModuleHandle {
   ~ModuleHandle() = default;
 
  private:
+  friend Cloning;
   friend ModuleData;
   friend nn::Module;
   friend nn::Sequential;
 
   ChildLink link_;
-  std::shared_ptr<ModuleData> data_;
+  /// Mutable so that a clone can be given children of its own, where they are const members.
+  mutable std::shared_ptr<ModuleData> data_;
   Dependency handle_;
 };
 
@@ -154,11 +158,33 @@ struct ModuleData {
 
   static std::vector<Entry> parameters(const ModuleHandle& layer) {
     std::vector<Entry> listed = arrays(layer), distinct;
-    std::erase_if(listed, [](const Entry& entry) { return !entry.trainable; });
+    std::erase_if(listed, [](const Entry& entry) { return !entry.trainable || is_frozen(entry.array); });
     std::vector<NDArray> values;
     for (const Entry& entry : listed) values.push_back(entry.array);
     for (const std::size_t i : distinct_parameters("Layer", values)) distinct.push_back(listed[i]);
     return distinct;
+  }
+
+  static void set_frozen(const ModuleHandle& layer, const std::vector<std::string>& patterns, bool frozen) {
+    std::vector<Entry> listed = arrays(layer), chosen;
+    std::erase_if(listed, [](const Entry& entry) { return !entry.trainable; });
+    for (const std::string& pattern : patterns) {
+      const std::size_t before = chosen.size();
+      for (const Entry& entry : listed) {
+        if (matches_pattern(entry.name, pattern)) chosen.push_back(entry);
+      }
+      if (chosen.size() == before) refuse("there is no parameter that matches {:?}", pattern);
+    }
+    // An optimiser learns of it from the array's storage.
+    for (const Entry& other : listed) {
+      const auto sharing =
+          std::ranges::find_if(chosen, [&](const Entry& e) { return shares_storage(e.array, other.array); });
+      if (sharing != chosen.end() &&
+          std::ranges::none_of(chosen, [&](const Entry& e) { return same_parameter(e.array, other.array); }))
+        refuse("{:?} and {:?} are parts of one array; name both", sharing->name, other.name);
+    }
+    if (is_compiling()) interceptors.guards->changed_setting();
+    for (const Entry& entry : chosen) storage(entry.array).frozen = frozen;
   }
 
   static NamedArrays by_name(const std::vector<Entry>& entries) {
@@ -182,6 +208,8 @@ struct ModuleData {
   }
 
   std::vector<Entry> entries;
+  /// For a layer that keeps arrays or fixed children in containers: binds those of a copy anew, for its clone.
+  void (*separate_others)(ModuleHandle& copy, std::vector<Entry>& entries, Cloning& cloning) = nullptr;
   /// Whether it is training: an array, so that graphs can share it.
   const NDArray mode = [] {
     const OutsideWorkspaces outside;

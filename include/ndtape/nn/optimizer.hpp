@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <optional>
@@ -119,6 +120,14 @@ class Optimizer {
     settings_.change();
   }
 
+  /// The joint norm of the last step's gradients before they were clipped, and NaN before any step. The clipping must
+  /// name a `norm`, which may be infinite, or skip steps.
+  double gradient_norm() const {
+    if (!clipping_.norm && !clipping_.skip_nonfinite)
+      detail::fail(name_, "the norm is only measured where set_clipping() names one, or skips steps");
+    return shrunk_norm_.item<double>() / detail::norm_shrink;
+  }
+
   /// The optimiser's own arrays, for a checkpoint. Writing to them changes it.
   NamedArrays state() const {
     if (accumulated_count_.item<bool>())
@@ -159,6 +168,7 @@ class Optimizer {
           zeros(parameters_[i].shape(), DType::float32);
     }
     accumulated_count_ = scalar(0.0);
+    shrunk_norm_ = scalar(std::nan(""));
     set_learning_rate(rate);
     require("weight_decay", weight_decay, weight_decay >= 0, "0 or more");
   }
@@ -186,6 +196,23 @@ class Optimizer {
   }
 
  private:
+  /// Takes back the writes to each saved array unless its boolean says that they are to be kept.
+  struct Undo {
+    void save(const NDArray& kept, const NDArray& x) {
+      if (x.defined()) saved.push_back({kept, x, x.copy()});
+    }
+    void finish() const {
+      for (const auto& [kept, array, value] : saved) array.assign(where(kept, array, value));
+    }
+
+    std::vector<std::array<NDArray, 3>> saved;
+  };
+
+  void save_slot(Undo& undo, const NDArray& kept, std::size_t i) const {
+    for (const NDArray& x : {parameters_[i], slots_[i].count, slots_[i].float32_copy}) undo.save(kept, x);
+    for (const NDArray& x : slots_[i].state) undo.save(kept, x);
+  }
+
   /// A step as `minimize` takes it, from gradients that fit. An undefined one is that of a parameter that was not used.
   friend void step_used(Optimizer& optimizer, std::span<const NDArray> gradients) {
     require_any_used(optimizer.name_, gradients);
@@ -234,7 +261,19 @@ class Optimizer {
       used.push_back(detail::ops::in_dtype(gradients[i], detail::working_type(parameters_[i])));
     }
     if (stepped.empty()) return;
-    detail::clip_in_list(used, clipping_);
+    const NDArray norm = detail::clip_in_list(used, clipping_);
+    if (norm.defined()) shrunk_norm_.assign(stop_gradient(norm));
+    Undo undo;
+    if (clipping_.skip_nonfinite) {
+      const NDArray finite = isfinite(norm);
+      // A trace has to serve for either case, so it takes the step and then perhaps takes it back.
+      if (detail::interceptors.any_listening) {
+        undo.save(finite, step_count_);
+        for (const std::size_t i : stepped) save_slot(undo, finite, i);
+      } else if (!finite.item<bool>()) {
+        return;
+      }
+    }
     const NDArray rate = schedule_ ? learning_rate_ * schedule_(step_count_.copy()) : learning_rate_;
     if (rate.rank() != 0 || rate.dtype() != DType::float64)
       detail::fail(name_, "the schedule must give one real number of rank 0");
@@ -254,6 +293,7 @@ class Optimizer {
               slot.group.weight_decay.value_or(weight_decay_), slot.count});
       if (is_half) parameters_[i].assign(slot.float32_copy);
     }
+    undo.finish();
   }
 
   void put_by(std::span<const NDArray> gradients) {
@@ -276,23 +316,12 @@ class Optimizer {
 
   /// Steps every parameter, and then takes back the steps of those that were not used.
   void step_where_used(std::span<const NDArray> gradients) {
-    struct Before {
-      NDArray used, array, value;
-    };
-    const bool recorded = any_recorded(gradients);
-    std::vector<Before> before;
-    const auto save = [&](const NDArray& used, const NDArray& x) {
-      if (x.defined()) before.push_back({used, x, x.copy()});
-    };
-    run_step(recorded, [&] {
-      save(any(used_), step_count_);
-      for (const std::size_t i : distinct_) {
-        const Slot& slot = slots_[i];
-        for (const NDArray& x : {parameters_[i], slot.count, slot.float32_copy}) save(slot.used, x);
-        for (const NDArray& x : slot.state) save(slot.used, x);
-      }
+    run_step(any_recorded(gradients), [&] {
+      Undo undo;
+      undo.save(any(used_), step_count_);
+      for (const std::size_t i : distinct_) save_slot(undo, slots_[i].used, i);
       update_all(gradients);
-      for (const auto& [used, array, value] : before) array.assign(where(used, array, value));
+      undo.finish();
     });
   }
 
@@ -327,7 +356,7 @@ class Optimizer {
   NDArray counts_;
   /// For each parameter, whether a gradient of it is put by. Undefined until the first is.
   NDArray used_;
-  NDArray learning_rate_, step_count_, accumulated_count_;
+  NDArray learning_rate_, step_count_, accumulated_count_, shrunk_norm_;
   double weight_decay_;
   Schedule schedule_;
   ClipOptions clipping_;

@@ -53,9 +53,9 @@ class MultiheadAttention : public Module {
     if (heads < 1 || features % heads != 0)
       detail::fail("MultiheadAttention", "heads is {}, and must divide the {} features", heads, features);
     const detail::FirstValues first("MultiheadAttention", layer);
-    weight_ = parameter("in_proj_weight", first.weight({3 * features, features}, init::xavier_uniform()));
+    list_member("in_proj_weight", weight_ = first.weight({3 * features, features}, init::xavier_uniform()));
     if (layer.bias) {
-      bias_ = parameter("in_proj_bias", zeros({3 * features}, layer.dtype));
+      list_member("in_proj_bias", bias_ = zeros({3 * features}, layer.dtype));
       out_.bias().assign(0);
     }
     child("out_proj", out_);
@@ -186,6 +186,13 @@ class RecurrentStack : public nn::Module {
                             layer.bias ? named("bias_hh", first.bias({rows}, usual)) : NDArray()});
       }
     }
+    separate_with([](ModuleHandle& copy, std::vector<ModuleData::Entry>&, Cloning& cloning) {
+      for (RecurrentWeights& w : static_cast<RecurrentStack&>(copy).weights_) {
+        for (NDArray* x : {&w.weight_ih, &w.weight_hh, &w.bias_ih, &w.bias_hh}) {
+          if (x->defined()) *x = cloning.array_for(*x);
+        }
+      }
+    });
   }
 
   LstmResult run(const NDArray& x, const nn::RecurrentInputs& inputs) const {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
+#include <utility>
 
 #include "ndtape/core/workspace.hpp"
 #include "ndtape/nn/layer.hpp"
@@ -24,6 +25,9 @@ struct LayerOptions {
 
 namespace ndtape::detail {
 
+/// Whether the thread is inside `nn::skip_init`.
+extern constinit thread_local bool skipping_init;
+
 /// Makes the arrays of one layer, outside any workspace.
 class FirstValues {
  public:
@@ -33,6 +37,7 @@ class FirstValues {
   template <class Usual> NDArray weight(const Shape& shape, const Usual& usual) const {
     return on_behalf_of(layer_, [&] {
       if (!is_concrete(shape)) refuse("a size is negative: the weight would have shape {}", shape);
+      if (skipping_init) return unloaded(shape);
       NDArray x = options_.initializer ? options_.initializer(shape, options_.dtype) : usual(shape, options_.dtype);
       if (x.shape() != shape || x.dtype() != options_.dtype)
         refuse("the initializer gave {} {}, not {} {}", x.dtype(), x.shape(), options_.dtype, shape);
@@ -40,6 +45,7 @@ class FirstValues {
     });
   }
   template <class Usual> NDArray bias(const Shape& shape, const Usual& usual) const {
+    if (skipping_init) return unloaded(shape);
     return options_.initializer ? zeros(shape, options_.dtype) : usual(shape, options_.dtype);
   }
 
@@ -50,6 +56,9 @@ class FirstValues {
   }
 
  private:
+  /// NaN, so that a weight which is never loaded cannot go unnoticed.
+  NDArray unloaded(const Shape& shape) const { return full(shape, std::nan(""), options_.dtype); }
+
   const OutsideWorkspaces outside_;
   std::string_view layer_;
   const nn::LayerOptions& options_;
@@ -85,11 +94,24 @@ template <class Self> class Weighted : public nn::Layer<Self> {
 
  protected:
   void keep(const WeightAndBias& arrays) {
-    weight_ = this->parameter("weight", arrays.weight);
-    if (arrays.bias.defined()) bias_ = this->parameter("bias", arrays.bias);
+    this->list_member("weight", weight_ = arrays.weight);
+    if (arrays.bias.defined()) this->list_member("bias", bias_ = arrays.bias);
   }
 
   NDArray weight_, bias_;
 };
 
 }  // namespace ndtape::detail
+
+namespace ndtape::nn {
+
+/// The layer that `make()` returns, for `load_state` to fill. Built-in layers draw nothing, and their weights are NaN.
+template <class Make> auto skip_init(const Make& make) {
+  const struct Scope {
+    bool outer = std::exchange(detail::skipping_init, true);
+    ~Scope() { detail::skipping_init = outer; }
+  } scope{};
+  return make();
+}
+
+}  // namespace ndtape::nn

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "ndtape/ops/decoding.hpp"
 #include "ndtape/ops/diagonals.hpp"
 #include "ndtape/ops/dropout.hpp"
 #include "ndtape/ops/extrema.hpp"
@@ -22,7 +23,7 @@ struct AttentionOptions {
   /// Broadcasts to the scores [..., queries, keys]. A boolean one is true where a query may see a key, and a floating
   /// one is added. A query that sees no key gives zeros.
   NDArray mask = {};
-  /// Whether query i sees only the keys up to i.
+  /// Whether query i sees only the keys up to i + `query_offset`.
   bool causal = false;
   /// Multiplies the scores; by default 1 / sqrt(features of a head).
   std::optional<double> scale = {};
@@ -30,6 +31,10 @@ struct AttentionOptions {
   std::optional<std::int64_t> heads = {};
   /// The probability of dropping each weight.
   double dropout = 0;
+  /// How many heads the key and the value have, if fewer. Each serves so many neighbouring heads of the query.
+  std::optional<std::int64_t> key_heads = {};
+  /// For `causal`: how many keys come before the first query's own, as those of a cache do.
+  Offset query_offset = 0;
 };
 
 namespace detail {
@@ -231,11 +236,40 @@ template <bool Drops> struct Attention : OnFloats {
 
 using AttentionOps = OpList<MaskedMatMul, Attend, AttendGradient, Attention<false>, Attention<true>>;
 
+/// A key or a value with each of its heads once for each head of the query that it serves.
+inline NDArray with_shared_heads(const NDArray& x, const AttentionOptions& o) {
+  const std::int64_t key_heads = *o.key_heads, features = feature_count(x);
+  if (!o.heads || key_heads < 1 || *o.heads < 1 || *o.heads % key_heads != 0 || features % key_heads != 0)
+    refuse("key_heads is {}, and must divide both heads and the {} features", key_heads, features);
+  const NDArray columns = reshape(arange(features), {key_heads, 1, features / key_heads});
+  return take(x, flatten(broadcast_to(columns, {key_heads, *o.heads / key_heads, features / key_heads})), -1);
+}
+
+/// The mask with the keys hidden that lie after each query.
+inline NDArray with_later_keys_hidden(const NDArray& query, const NDArray& key, const AttentionOptions& o) {
+  for (const NDArray* x : {&query, &key}) feature_count(*x);
+  const NDArray visible =
+      expand_dims(row_positions(query, o.query_offset, o.heads ? 1 : 0), -1) >= row_positions(key, 0);
+  if (!o.mask.defined()) return visible;
+  if (is_integer(o.mask.dtype())) refuse("the mask is {}, and must be boolean or floating", o.mask.dtype());
+  return o.mask.dtype() == DType::boolean ? visible & o.mask : where(visible, o.mask, hidden_score);
+}
+
 }  // namespace detail::ops
 
 /// softmax(query · keyᵀ · scale) · value, for arrays [..., positions, features] whose leading axes broadcast.
 inline NDArray attention(const NDArray& query, const NDArray& key, const NDArray& value,
                          const AttentionOptions& options = {}) {
+  const bool is_offset = options.causal && (options.query_offset.number != 0 || options.query_offset.array.defined());
+  if (is_offset || options.key_heads) {
+    return detail::on_behalf_of("attention", [&] {
+      using namespace detail::ops;
+      const AttentionOptions plain{is_offset ? with_later_keys_hidden(query, key, options) : options.mask,
+                                   options.causal && !is_offset, options.scale, options.heads, options.dropout};
+      if (!options.key_heads || options.key_heads == options.heads) return attention(query, key, value, plain);
+      return attention(query, with_shared_heads(key, options), with_shared_heads(value, options), plain);
+    });
+  }
   const detail::ops::AttentionParams p{options.causal, options.scale, options.heads, options.dropout};
   if (options.dropout == 0)
     return detail::ops::apply_present<detail::ops::Attention<false>>({p}, {&query, &key, &value}, {&options.mask});
