@@ -1,6 +1,6 @@
-// Imports an ONNX classifier of 28 by 28 images, gives it a new head, fine-tunes it on Fashion-MNIST and saves it.
-// Usage: fine_tune MODEL.onnx FEATURES OUT.ndtape [FOLDER]
-// FEATURES names the value that the head is to take; `ndtape inspect MODEL.onnx` lists them all.
+// Imports an ONNX classifier of 28 by 28 images, gives it a new head, fine-tunes it on Fashion-MNIST and exports it.
+// Usage: fine_tune MODEL.onnx FEATURES OUT.onnx [FOLDER]
+// FEATURES names the value that the head is to take; `ndtape inspect --full MODEL.onnx` lists them all.
 
 #include "images.hpp"
 
@@ -8,7 +8,7 @@ namespace nd = ndtape;
 using nd::NDArray;
 
 int main(int argc, char** argv) try {
-  if (argc < 4) throw std::runtime_error("usage: fine_tune MODEL.onnx FEATURES OUT.ndtape [FOLDER]");
+  if (argc < 4) throw std::runtime_error("usage: fine_tune MODEL.onnx FEATURES OUT.onnx [FOLDER]");
   const char* folder = argc > 4 ? argv[4] : images::usual_folder;
   const idx::Examples training = images::load(folder, "train"), test = images::load(folder, "t10k");
 
@@ -31,10 +31,11 @@ int main(int argc, char** argv) try {
   fmt::print("test accuracy {:.2f}% with the new head alone\n", images::accuracy(model, test, batch));
   images::train(model, nd::optim::Adam(graph.parameters()), training, batch, 1);
 
-  graph.save(argv[3]);
-  const nd::GraphFunction reloaded = nd::Graph::load(argv[3]).function({input}, {"head/scores"});
-  fmt::print("test accuracy {:.2f}% with every weight trained, as saved in {}\n",
+  nd::export_onnx(argv[3], graph, {.outputs = {"head/scores"}});
+  const nd::GraphFunction reloaded = nd::import_onnx(argv[3]).function({input}, {"head/scores"});
+  fmt::print("test accuracy {:.2f}% with every weight trained, as exported to {}\n",
              images::accuracy(reloaded, test, batch), argv[3]);
+  return 0;
 } catch (const std::exception& error) {
   fmt::print(stderr, "fine_tune: {}\n", error.what());
   return 1;

@@ -1,6 +1,6 @@
 find_package(CLI11 2.1 REQUIRED)
 
-add_executable(ndtape_cli commands.cpp files.cpp main.cpp)
+add_executable(ndtape_cli commands.cpp files.cpp main.cpp summary.cpp)
 target_include_directories(ndtape_cli PRIVATE ..)
 target_link_libraries(ndtape_cli PRIVATE ndtape::ndtape CLI11::CLI11)
 # The work is the library's, and CLI11 takes long to optimise.

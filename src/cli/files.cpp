@@ -4,7 +4,6 @@
 
 #include "formats/extensions.hpp"
 #include "formats/names.hpp"
-#include "ndtape/io/import.hpp"
 #include "ndtape/io/npy.hpp"
 #include "ndtape/io/npz.hpp"
 #include "ndtape/io/safetensors.hpp"
@@ -35,13 +34,13 @@ bool is_array_file(const std::string& path) {
 
 bool is_graph_file(const std::string& path) { return extension_of(path) == ".ndtape"; }
 
-Graph load_model(const std::string& path, const std::vector<std::string>& outputs) {
+Graph load_model(const std::string& path, const ImportOptions& options) {
   const std::string extension = extension_of(path);
   if (is_graph_file(path)) return Graph::load(path);
-  if (extension == ".onnx") return import_onnx(path, {.outputs = outputs});
+  if (extension == ".onnx") return import_onnx(path, options);
   // The importer says how to turn a SavedModel's folder or a text graph into what it reads.
   if (extension == ".pb" || extension == ".pbtxt" || std::filesystem::is_directory(path))
-    return import_tensorflow(path, {.outputs = outputs});
+    return import_tensorflow(path, options);
   refuse("{} must end in .onnx, .pb or .ndtape to be read as a model", shown(path));
 }
 

@@ -6,15 +6,15 @@
 #include <vector>
 
 #include "formats/members.hpp"
-#include "ndtape/graph/graph.hpp"
+#include "ndtape/io/import.hpp"
 
 namespace ndtape::cli {
 
 bool is_array_file(const std::string& path);
 bool is_graph_file(const std::string& path);
 
-/// Of an imported model, only what `outputs` need, if any are given.
-Graph load_model(const std::string& path, const std::vector<std::string>& outputs = {});
+/// The options are for a model that is imported.
+Graph load_model(const std::string& path, const ImportOptions& options);
 
 /// The one array of a .npy file is named after the file.
 NamedArrays load_arrays(const std::string& path);

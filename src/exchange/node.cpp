@@ -16,9 +16,6 @@ namespace {
 
 using Kind = Attribute::Kind;
 
-/// No Error, so that nothing between the mapping and `map_or_defer` catches it.
-struct NotYet {};
-
 constexpr std::string_view kind_prefixes[] = {
     "integer:", "real:", "text:", "dtype:", "shape:", "array:", "integers:", "reals:", "texts:"};
 
@@ -72,16 +69,20 @@ class DeferredNode {
     }
   }
 
-  Arrays run(Inputs in, FindMapping find) const {
-    const Mapping mapping = find(op_type);
-    if (mapping == nullptr) refuse("the op {} has no mapping", shown(op_type));
+  Arrays with_node(Inputs in, FunctionRef<Arrays(SourceNode&)> use) const {
     Arrays inputs;
     for (int next = 0; next < in.size();)
       inputs.push_back(std::ranges::count(absent, std::ssize(inputs)) > 0 ? NDArray() : in[next++]);
     Attributes attributes(attributes_);
     SourceNode node(op_type, version, attributes, std::move(inputs), static_cast<int>(results.size()));
+    return use(node);
+  }
+
+  Arrays run(Inputs in, FindMapping find) const {
+    const Mapping mapping = find(op_type);
+    if (mapping == nullptr) refuse("the op {} has no mapping", shown(op_type));
     try {
-      return checked(mapping(node));
+      return checked(with_node(in, [&](SourceNode& node) { return mapping(node); }));
     } catch (const Error& error) {
       refuse("{}: {}", op_type, error.op() == unnamed ? error.cause() : error.what());
     }
@@ -212,6 +213,10 @@ std::shared_ptr<OpDef> blank_deferred_op(std::string_view name) {
 }
 
 Arrays run_deferred(Inputs in, const void* node, FindMapping find) { return as<Shared>(node)->run(in, find); }
+
+Arrays with_deferred_node(Inputs in, const void* node, FunctionRef<Arrays(SourceNode&)> use) {
+  return as<Shared>(node)->with_node(in, [&](SourceNode& n) { return n.expected = as<Shared>(node)->results, use(n); });
+}
 
 Arrays map_or_defer(ModelBuilder& builder, std::string_view deferred, Mapping mapping, SourceNode& node) {
   GraphData& data = data_of(builder.graph());

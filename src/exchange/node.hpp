@@ -15,6 +15,9 @@ class ModelBuilder;
 
 using Arrays = std::vector<NDArray>;
 
+/// What a mapping throws when it needs what only a run knows. It is no Error, so that nothing on its way catches it.
+struct NotYet {};
+
 class SourceNode {
  public:
   /// An input that is left out is undefined.
@@ -64,6 +67,9 @@ NDArray widened_half(const NDArray& x);
 
 std::shared_ptr<OpDef> blank_deferred_op(std::string_view name);
 Arrays run_deferred(Inputs in, const void* node, FindMapping find);
+
+/// Calls `use` with the node that such an op stands for. Its `expected` has each output.
+Arrays with_deferred_node(Inputs in, const void* node, FunctionRef<Arrays(SourceNode&)> use);
 
 /// The op that stands for a format's nodes that were put off. Saved graphs store the node in its attributes.
 template <FindMapping Find> std::shared_ptr<OpDef> make_deferred_op(std::string_view name) {

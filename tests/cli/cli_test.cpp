@@ -5,6 +5,7 @@
 
 #include "io/archives.hpp"
 #include "ndtape/ndtape.hpp"
+#include "onnx/models.hpp"
 #include "support/arrays.hpp"
 #include "support/temporary_folder.hpp"
 
@@ -84,6 +85,47 @@ TEST_F(CommandLine, InspectsConvertsAndLists) {
     EXPECT_EQ(run(words), 0) << errors;
     EXPECT_THAT(out, HasSubstr(shown));
   }
+}
+
+TEST_F(CommandLine, ConvertsAModelToOnnxAndToItsWeights) {
+  const std::string onnx = folder / "model.onnx";
+  ASSERT_EQ(run({"convert", model, onnx, "--output", "square", "--shape", "x=2"}), 0) << errors;
+  ASSERT_EQ(run({"inspect", onnx}), 0) << errors;
+  EXPECT_THAT(out, ::testing::StartsWith("input   \"x\"  float64 [2]\noutput  \"square\"  float64 [2]\n"));
+  EXPECT_THAT(out, HasSubstr("1 Mul"));
+  EXPECT_EQ(run({"convert", model, onnx, "--shape", "x=2;"}), 1);
+  ASSERT_EQ(run({"convert", model, folder / "w.safetensors"}), 0) << errors;
+  EXPECT_THAT(load_safetensors(folder / "w.safetensors").at("w"), Are({3}));
+}
+
+TEST_F(CommandLine, SumsUpAModelEvenIfItCannotBeImported) {
+  ASSERT_EQ(run({"inspect", model}), 0) << errors;
+  EXPECT_THAT(out,
+              ::testing::AllOf(HasSubstr("1 parameters"), HasSubstr("3 multiply"), ::testing::Not(HasSubstr("cut"))));
+  ASSERT_EQ(run({"inspect", "--full", model}), 0) << errors;
+  EXPECT_THAT(out, HasSubstr("cut"));
+  const std::string odd = onnx::model(onnx::input("x", {-1}) + onnx::node("Odd", {"x"}, {"y"}) + onnx::output("y"));
+  EXPECT_EQ(run({"inspect", folder.write("odd.onnx", odd)}), 1);
+  EXPECT_THAT(out, ::testing::AllOf(HasSubstr("\"x\"  float32 [-1]"), HasSubstr("1 Odd")));
+  EXPECT_THAT(errors, HasSubstr("the op \"Odd\""));
+}
+
+TEST_F(CommandLine, TakesInputsFromOneFileAndComparesResults) {
+  const std::string inputs = folder / "in.npz";
+  save_npz(inputs, {{"x", array({1.0, 2.0})}});
+  for (const auto& [expected, status, shown] : {std::tuple{array({3.0, 12.001}), 0, "agrees"},
+                                                {array({3.0, 12.5}), 3, "1 of 2"},
+                                                {array({3.0, std::nan("")}), 3, "1 of 2"},
+                                                {array({3.0}), 3, "not float64 [1]"}}) {
+    save_npz(saved, {{"y", expected}});
+    EXPECT_EQ(run({"run", model, "--input", inputs, "--expect", saved}), status) << errors;
+    EXPECT_THAT(out, HasSubstr(shown));
+  }
+}
+
+TEST_F(CommandLine, TimesAModelByOp) {
+  ASSERT_EQ(run({"bench", model, "--shape", "x=5", "--runs", "3", "--threads", "3"}), 0) << errors;
+  for (const char* shown : {"float64 [5]", "of 3 runs on 3 threads", "%  "}) EXPECT_THAT(out, HasSubstr(shown));
 }
 
 TEST_F(CommandLine, ListsEveryMemberAndConvertsNoneThatWouldChange) {

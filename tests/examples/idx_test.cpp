@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "examples/idx_file.hpp"
 #include "ndtape/core/print.hpp"
 #include "support/arrays.hpp"
 #include "support/temporary_folder.hpp"
@@ -12,14 +13,6 @@ namespace {
 using testing::HasSubstr;
 
 constexpr std::size_t image_bytes = std::size_t{28} * 28;
-
-std::string idx_file(const Shape& shape, const std::string& data) {
-  std::string bytes{0, 0, 8, static_cast<char>(shape.rank())};
-  for (const std::int64_t size : shape) {
-    for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(size >> shift);
-  }
-  return bytes + data;
-}
 
 class Idx : public testing::Test {
  protected:

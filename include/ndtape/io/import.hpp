@@ -12,6 +12,7 @@
 #include "ndtape/core/file_name.hpp"
 #include "ndtape/dispatch/attrs.hpp"
 #include "ndtape/graph/graph.hpp"
+#include "ndtape/io/export.hpp"
 
 namespace ndtape {
 

@@ -3,46 +3,21 @@
 #include "ndtape/ops/attention.hpp"
 
 #include <cmath>
-#include <limits>
 
+#include "exchange/onnx/attention.hpp"
 #include "exchange/onnx/importer.hpp"
-#include "exchange/onnx/mappings.hpp"
 #include "ndtape/ops/network_activations.hpp"
 #include "ndtape/ops/rearranging.hpp"
 
 namespace ndtape::detail::importing::onnx {
 namespace {
 
-/// An input as [batch, heads, positions, features]. One of three axes has its heads side by side.
-NDArray by_heads(const SourceNode& n, int input, int64_t heads) {
-  if (SourceNode::rank(n[input]) == 4) return n[input];
-  const Shape& x = shape_of_rank(n, input, 3);
-  return swapaxes(reshape(n[input], {x[0], x[1], heads, x[2] / bounded("the number of heads", heads, 1)}), 1, 2);
-}
-
-constexpr double unseen = -std::numeric_limits<double>::infinity();
-
 double default_scale(int64_t features) { return 1 / std::sqrt(static_cast<double>(features)); }
-
-/// Keys or values with each of their heads repeated for the queries' heads that share it.
-NDArray for_each_head(const NDArray& x, int64_t heads) {
-  const int64_t own = bounded("the number of heads", SourceNode::size(x, 1), 1);
-  if (heads % own != 0) refuse("{} heads cannot be shared among {}", own, heads);
-  return heads == own ? x : repeat(x, heads / own, 1);
-}
 
 /// The softmax of each row, and zeros for one that sees no key.
 NDArray weights_of(const NDArray& scores) {
   const NDArray blind = all(scores == unseen, -1, {.keepdims = true});
   return where(blind, 0, softmax(where(blind, 0, scores)));
-}
-
-/// `weights_of(scores)` times `values`, in which an unseen value counts for nothing even if it is NaN.
-NDArray weighted_by(const NDArray& scores, const NDArray& values) {
-  const auto featureless = [&](const NDArray& x) {
-    return zeros_like(sum(stop_gradient(x), -1, {.keepdims = true}), scores.dtype());
-  };
-  return attention(featureless(scores), featureless(values), in_dtype(values, scores.dtype()), {.mask = scores});
 }
 
 /// How many keys before and after its own position a query sees; -1 for all.
@@ -86,8 +61,8 @@ Arrays map_attention(SourceNode& n) {
   const DType wide =
       promote_types(promote_types(dtype, DType::float32), dtype_attribute(n, "softmax_precision", dtype));
   n.expected = {{ranked(n[0].rank()), dtype}, {ranked(4), dtype}, {ranked(4), n[2].dtype()}, {ranked(4), dtype}};
-  const NDArray query = in_dtype(by_heads(n, 0, query_heads), wide);
-  NDArray key = by_heads(n, 1, key_heads), value = by_heads(n, 2, key_heads);
+  const NDArray query = in_dtype(by_heads(n[0], query_heads), wide);
+  NDArray key = by_heads(n[1], key_heads), value = by_heads(n[2], key_heads);
   if (n.has(4) || n.has(5)) {
     key = concat({n[4], key}, 2);
     value = concat({n[5], value}, 2);
@@ -116,15 +91,10 @@ Arrays map_rotary_embedding(SourceNode& n) {
   const bool interleaved = n.attrs.flag("interleaved", false);
   const int64_t heads = n.attrs.integer("num_heads", 0), given = n.attrs.integer("rotary_embedding_dim", 0);
   expect_input_shape(n);
-  const NDArray x = by_heads(n, 0, heads);
+  const NDArray x = by_heads(n[0], heads);
   const int64_t width = bounded("rotary_embedding_dim", given != 0 ? given : SourceNode::size(x, 3));
   const auto table = [&](int input) { return expand_dims(n.has(3) ? take(n[input], n[3], 0) : n[input], 1); };
-  const NDArray cosines = table(1), sines = table(2);
-  const NDArray a = x(ellipsis, interleaved ? range(0, width, 2) : range(0, width / 2));
-  const NDArray b = x(ellipsis, interleaved ? range(1, width, 2) : range(width / 2, width));
-  const NDArray turned = stack({cosines * a - sines * b, sines * a + cosines * b}, interleaved ? -1 : -2);
-  const NDArray y =
-      concat({reshape(turned, ops::with_size(SourceNode::shape(x), 3, width)), x(ellipsis, range(width, none))}, 3);
+  const NDArray y = rotated(x, table(1), table(2), width, interleaved);
   return {n[0].rank() == 4 ? y : reshape(swapaxes(y, 1, 2), n[0].shape())};
 }
 
@@ -143,7 +113,7 @@ Arrays map_linear_attention(SourceNode& n) {
   // The steps are unrolled, so only a run takes them.
   const Shape x = n.known(0).shape();
   const DType wide = promote_types(dtype, DType::float32);
-  const auto unpacked = [&](int input, int64_t count) { return in_dtype(by_heads(n, input, count), wide); };
+  const auto unpacked = [&](int input, int64_t count) { return in_dtype(by_heads(n[input], count), wide); };
   const NDArray query = for_each_head(unpacked(0, query_heads), output_heads);
   const NDArray key = for_each_head(unpacked(1, key_heads), heads), value = unpacked(2, heads);
   const NDArray decay = gated ? exp(unpacked(4, heads)) : NDArray();
@@ -178,6 +148,33 @@ Arrays map_causal_conv(SourceNode& n) {
 }
 
 }  // namespace
+
+NDArray by_heads(const NDArray& x, int64_t heads) {
+  if (SourceNode::rank(x) == 4) return x;
+  if (x.rank() != 3) refuse("an input has shape {}, and must have 3 or 4 axes", x.shape());
+  const Shape& shape = SourceNode::shape(x);
+  return swapaxes(reshape(x, {shape[0], shape[1], heads, shape[2] / bounded("the number of heads", heads, 1)}), 1, 2);
+}
+
+NDArray for_each_head(const NDArray& x, int64_t heads) {
+  const int64_t own = bounded("the number of heads", SourceNode::size(x, 1), 1);
+  if (heads % own != 0) refuse("{} heads cannot be shared among {}", own, heads);
+  return heads == own ? x : repeat(x, heads / own, 1);
+}
+
+NDArray weighted_by(const NDArray& scores, const NDArray& values) {
+  const auto featureless = [&](const NDArray& x) {
+    return zeros_like(sum(stop_gradient(x), -1, {.keepdims = true}), scores.dtype());
+  };
+  return attention(featureless(scores), featureless(values), in_dtype(values, scores.dtype()), {.mask = scores});
+}
+
+NDArray rotated(const NDArray& x, const NDArray& cosines, const NDArray& sines, int64_t width, bool interleaved) {
+  const NDArray a = x(ellipsis, interleaved ? range(0, width, 2) : range(0, width / 2));
+  const NDArray b = x(ellipsis, interleaved ? range(1, width, 2) : range(width / 2, width));
+  const NDArray turned = stack({cosines * a - sines * b, sines * a + cosines * b}, interleaved ? -1 : -2);
+  return concat({reshape(turned, ops::with_size(SourceNode::shape(x), 3, width)), x(ellipsis, range(width, none))}, 3);
+}
 
 Values map_flex_attention(Importer& importer, Step& step) {
   if (step.inputs.size() != 3) refuse("it has {} inputs, not 3", step.inputs.size());

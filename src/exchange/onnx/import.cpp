@@ -5,6 +5,7 @@
 #include "exchange/onnx/importer.hpp"
 #include "exchange/onnx/mappings.hpp"
 #include "exchange/onnx/narrow_types.hpp"
+#include "exchange/onnx/quantized.hpp"
 #include "exchange/protobuf.hpp"
 #include "formats/files.hpp"
 #include "formats/names.hpp"
@@ -15,23 +16,8 @@ namespace detail::importing::onnx {
 namespace {
 
 constexpr std::string_view deferred_op = "onnx_node";
-constexpr int64_t newest_opset = 29;
 /// A larger array that a few numbers describe is made at each run, not at import.
 constexpr double most_folded = 1 << 16;
-
-Mapping find_mapping(std::string_view op_type) {
-  static const auto& table = *[] {
-    auto* all = new std::unordered_map<std::string_view, Mapping>;
-    for (const Family& family :
-         {math_mappings(), shape_mappings(), scatter_mappings(), layer_mappings(), window_mappings(),
-          recurrent_mappings(), attention_mappings(), image_mappings(), box_mappings(), packing_mappings(),
-          block_format_mappings(), signal_mappings(), quantized_mappings(), training_mappings()})
-      all->insert(family.begin(), family.end());
-    return all;
-  }();
-  const auto found = table.find(op_type);
-  return found != table.end() ? found->second : nullptr;
-}
 
 std::string_view domain_of(std::string_view op_type) {
   if (op_type == "FlexAttention") return "ai.onnx.preview";
@@ -81,6 +67,21 @@ NDArray known_sizes(const Step& step, Mapping mapping, SourceNode node) {
 }
 
 }  // namespace
+
+Mapping find_mapping(std::string_view op_type) {
+  static const auto& table = *[] {
+    auto* all = new std::unordered_map<std::string_view, Mapping>;
+    for (const Family& family :
+         {math_mappings(), shape_mappings(), scatter_mappings(), layer_mappings(), window_mappings(),
+          recurrent_mappings(), attention_mappings(), image_mappings(), box_mappings(), packing_mappings(),
+          block_format_mappings(), signal_mappings(), quantized_mappings(), training_mappings(),
+          runtime_fusion_mappings(), runtime_attention_mappings(), runtime_quantized_mappings()})
+      all->insert(family.begin(), family.end());
+    return all;
+  }();
+  const auto found = table.find(op_type);
+  return found != table.end() ? found->second : nullptr;
+}
 
 Importer::Importer(ModelBytes& bytes, std::optional<std::filesystem::path> path, const ImportOptions& options)
     : builder_(options),
@@ -227,25 +228,36 @@ void Importer::add_node(const RawNode& node, const Body& body, const Needs& need
 Values Importer::map_step(Step& step) {
   const RawNode& node = step.node;
   if (const Function* function = model_.function_for(node)) return call_function(*function, step);
-  if (node.domain != domain_of(node.op_type)) unsupported("the domain {}", shown(node.domain));
+  const bool is_runtimes = node.domain == "com.microsoft";
+  // A name with a dot must not pass for one of another domain.
+  if (node.op_type.find('.') != std::string_view::npos) ModelBuilder::no_mapping();
+  if (!is_runtimes && node.domain != domain_of(node.op_type)) unsupported("the domain {}", shown(node.domain));
   if (node.domain.empty() && step.scope.opset < 1) refuse("the model declares no opset, so it may be truncated");
   if (step.scope.opset > newest_opset) unsupported("opset {} (the newest is {})", step.scope.opset, newest_opset);
-  const bool widens = node.op_type == "DequantizeLinear" || node.op_type == "Cast" || node.op_type == "Identity";
+  const bool widens = node.op_type == "DequantizeLinear" || node.op_type == "Cast" || node.op_type == "Identity" ||
+                      node.op_type == "GatherBlockQuantized";
   if (!widens && std::ranges::any_of(step.inputs, &Value::is_widened)) unsupported("{}", narrow_type_words);
+  if (is_runtimes) {
+    // ONNX Runtime has these for wider integers than early opsets allow.
+    const bool is_standard = node.op_type == "QuantizeLinear" || node.op_type == "DequantizeLinear";
+    const std::string type = fmt::format("{}{}", is_standard ? "" : "com.microsoft.", node.op_type);
+    if (find_mapping(type) == nullptr) unsupported("the domain {}", shown(node.domain));
+    return map_arrays(step, type, find_mapping(type));
+  }
   if (node.op_type == "Constant") return {{constant(step.attrs)}};
   if (const StructuredMapping mapping = find_structured_mapping(node.op_type)) return mapping(*this, step);
   const Mapping mapping = find_mapping(node.op_type);
   if (mapping == nullptr) ModelBuilder::no_mapping();
-  return map_arrays(step, mapping);
+  return map_arrays(step, node.op_type, mapping);
 }
 
-Values Importer::map_arrays(Step& step, Mapping mapping) {
+Values Importer::map_arrays(Step& step, std::string_view type, Mapping mapping) {
   Arrays arrays;
   for (const Value& input : step.inputs) {
     if (input.element) refuse("input {} is a sequence, not a tensor", arrays.size());
     arrays.push_back(input.array);
   }
-  SourceNode node(step.node.op_type, static_cast<int>(step.scope.opset), step.attrs, std::move(arrays),
+  SourceNode node(type, static_cast<int>(step.scope.opset), step.attrs, std::move(arrays),
                   static_cast<int>(step.node.outputs.size()));
   if (NDArray sizes = known_sizes(step, mapping, node); sizes.defined()) return {{std::move(sizes)}};
   add_implicit_inputs(node);
@@ -253,8 +265,27 @@ Values Importer::map_arrays(Step& step, Mapping mapping) {
     NDArray& data = node.inputs[node.op_type == "ConstantOfShape" ? 1 : 0];
     data = builder_.deferred(data);
   }
+  const TwinUse use = prepare_for_twins(node);
+  const bool joins = type == "Concat" || type == "Max" || type == "Min";
+  const std::size_t data = use.reads || joins ? step.inputs.size() : std::min<std::size_t>(step.inputs.size(), 1);
+  const auto has_twin = [](const Value& input) { return input.twin.defined(); };
+  const bool passes = std::ranges::any_of(std::span(step.inputs).first(data), has_twin) && passes_twins_on(node);
+  for (std::size_t i = 0; (use.reads || passes) && i < data; ++i) {
+    const NDArray& twin = step.inputs[i].twin;
+    // A single number may be a zero point, which gives its dtype to the result.
+    if (twin.defined() && (i == 0 || joins || twin.size() != 1)) node.inputs[i] = twin;
+  }
+  if (use.output > 0) node.outputs = std::max(node.outputs, use.output + 1);
   Values results;
-  for (NDArray& x : map_or_defer(builder_, deferred_op, mapping, node)) results.push_back({std::move(x)});
+  for (NDArray& x : map_or_defer(builder_, deferred_op, mapping, node)) {
+    const bool is_twin = passes && type != "Cast" && is_floating(x.dtype());
+    results.push_back(is_twin ? Value{.array = x.astype(step.inputs[0].array.dtype()), .twin = x}
+                              : Value{std::move(x)});
+  }
+  if (use.output > 0) {
+    if (!is_known(results.at(use.output).array)) results[0].twin = results[use.output].array;
+    results.resize(use.output);
+  }
   if (node.op_type == "Shape" && node[0].rank() >= 0) results[0].sizes = chosen_sizes(node);
   return results;
 }

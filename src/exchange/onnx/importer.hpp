@@ -24,6 +24,8 @@ struct Value {
   const Initializer* weight = nullptr;
   /// Whether the model has it in a narrower type. Only the ops that give its values in another may read it.
   bool is_widened = false;
+  /// For quantised integers: the same numbers as floats that have a gradient. See quantized.hpp.
+  NDArray twin = {};
 };
 using Values = std::vector<Value>;
 
@@ -65,7 +67,7 @@ class Importer {
   Value frozen_copy(const Initializer& weight);
   Values map_step(Step& step);
   Values call_function(const Function& function, Step& step);
-  Values map_arrays(Step& step, Mapping mapping);
+  Values map_arrays(Step& step, std::string_view type, Mapping mapping);
   void add_implicit_inputs(SourceNode& node);
   NDArray tensor_attribute(Attributes& attrs, std::string_view name);
   NDArray constant(Attributes& attrs);

@@ -151,6 +151,7 @@ Family layer_mappings() {
       {"MeanVarianceNormalization", rounded_once<map_mean_variance_normalization>},
       {"NegativeLogLikelihoodLoss", rounded_once<map_likelihood_loss>},
       {"RMSNormalization", map_layer_norm},
+      {"SimplifiedLayerNormalization", map_layer_norm},
       {"SoftmaxCrossEntropyLoss", rounded_once<map_cross_entropy_loss>},
   };
 }

@@ -37,8 +37,22 @@ Family signal_mappings();
 Family quantized_mappings();
 Family packing_mappings();
 Family block_format_mappings();
+/// Those of the domain com.microsoft, whose names start with it.
+Family runtime_fusion_mappings();
+Family runtime_attention_mappings();
+Family runtime_quantized_mappings();
 /// Those of the domain ai.onnx.preview.training.
 const Family& training_mappings();
+
+inline constexpr int newest_opset = 29;
+
+/// Null for an op type that has none.
+Mapping find_mapping(std::string_view op_type);
+/// What the standard op `type` gives for these inputs, with the attributes of `n`.
+inline NDArray map_as(SourceNode& n, std::string_view type, Arrays inputs, int version = newest_opset) {
+  SourceNode node(type, version, n.attrs, std::move(inputs), 1);
+  return find_mapping(type)(node)[0];
+}
 
 /// The ops that draw random numbers are given a fresh state at each run, as this input.
 inline constexpr int random_state_input = 3;

@@ -45,7 +45,30 @@ const std::map<std::string_view, unsigned>& setting_inputs() {
   return inputs;
 }
 
+/// The same for an op of the domain com.microsoft. They are scales and tables of angles.
+bool is_runtime_setting(std::string_view op_type, std::size_t input) {
+  static const std::map<std::string_view, unsigned> inputs = {{"DequantizeLinear", 0b10},
+                                                              {"DynamicQuantizeLSTM", 0b10100000000},
+                                                              {"DynamicQuantizeMatMul", 0b100},
+                                                              {"GatherBlockQuantized", 0b100},
+                                                              {"GroupQueryAttention", 0b110000000},
+                                                              {"MatMulIntegerToFloat", 0b1100},
+                                                              {"MatMulNBits", 0b1100},
+                                                              {"QAttention", 0b11000},
+                                                              {"QEmbedLayerNormalization", 0b1111100000000},
+                                                              {"QGemm", 0b10010010},
+                                                              {"QuantizeLinear", 0b10},
+                                                              {"RotaryEmbedding", 0b1100}};
+  if (op_type == "QLinearConcat") return input % 3 == 0;
+  if (op_type == "QLinearWhere") return input == 2 || input == 5 || input == 7;
+  if (op_type == "QLinearAdd" || op_type == "QLinearMul") return input == 1 || input == 4 || input == 6;
+  if (op_type.starts_with("QLinear")) return input > 0;
+  const auto found = inputs.find(op_type);
+  return found != inputs.end() && input < 16 && (found->second >> input & 1) != 0;
+}
+
 Use use_by_op(const RawNode& node, std::size_t input) {
+  if (node.domain == "com.microsoft" && is_runtime_setting(node.op_type, input)) return Use::constant;
   if (!node.domain.empty() || input > 8) return Use::weight;
   if (node.op_type == "BatchNormalization" && input >= 3) return Use::statistic;
   const auto found = setting_inputs().find(node.op_type);

@@ -1,6 +1,6 @@
 // Linear quantisation. Integer products are computed in float64, where they are exact.
 
-#include "exchange/onnx/mappings.hpp"
+#include "exchange/onnx/quantized.hpp"
 
 namespace ndtape::detail::importing::onnx {
 namespace {
@@ -22,20 +22,15 @@ class Granularity {
   int64_t block_;
 };
 
-NDArray quantize(const NDArray& scaled, const NDArray& zero_point, DType dtype) {
-  const NDArray whole = in_dtype(round(scaled), promote_types(scaled.dtype(), DType::float32));
-  return (zero_point.defined() ? whole + zero_point : whole).astype(dtype);
-}
-
 Arrays map_quantize_linear(SourceNode& n) {
   const Granularity spread(n);
   // It only applies to 8-bit floats.
   n.attrs.ignore({"saturate"});
   const DType dtype = dtype_attribute(n, "output_dtype", n.has(2) ? n[2].dtype() : DType::uint8);
   const DType precision = dtype_attribute(n, "precision", n[1].dtype());
-  n.expected = {{n[0].shape(), dtype}};
+  expect_quantized(n, n[0].shape(), dtype);
   const NDArray scaled = in_dtype(n[0], precision) / in_dtype(spread(n[1]), precision);
-  return {quantize(scaled, n.has(2) ? spread(n[2]) : NDArray(), dtype)};
+  return quantized(scaled, n.has(2) ? spread(n[2]) : NDArray(), dtype);
 }
 
 Arrays map_dequantize_linear(SourceNode& n) {
@@ -46,27 +41,10 @@ Arrays map_dequantize_linear(SourceNode& n) {
   return {in_dtype((n.has(2) ? x - spread(n[2]) : x) * spread(n[1]), dtype)};
 }
 
-Arrays map_dynamic_quantize_linear(SourceNode& n) {
-  const NDArray low = minimum(min(n[0]), 0), high = maximum(max(n[0]), 0);
-  const NDArray scale = where(high == low, 1, (high - low) / 255);
-  const NDArray zero_point = quantize(-low / scale, {}, DType::uint8);
-  return {quantize(n[0] / scale, zero_point, DType::uint8), scale, zero_point};
-}
-
-/// One number, or a vector that is to lie along an axis of an array of this rank. Anything else broadcasts as it is.
-NDArray lined_up(const NDArray& x, int axis, int rank) {
-  if (SourceNode::rank(x) != 1) return x;
-  return SourceNode::size(x, 0) == 1 ? reshape(x, {}) : along(x, axis, rank);
-}
-
 /// An input less its zero point, if that is given.
 NDArray centred_input(const SourceNode& n, int input, int zero_point, int axis, int rank) {
   const NDArray x = n[input].astype(DType::float64);
   return n.has(zero_point) ? x - lined_up(n[zero_point], axis, rank) : x;
-}
-
-NDArray integer_product(const SourceNode& n, int a_zero, int b, int b_zero) {
-  return matmul(centred_input(n, 0, a_zero, 0, 2), centred_input(n, b, b_zero, 0, 1));
 }
 
 NDArray integer_convolution(SourceNode& n, int x_zero, int weight, int weight_zero, const NDArray& bias) {
@@ -75,35 +53,102 @@ NDArray integer_convolution(SourceNode& n, int x_zero, int weight, int weight_ze
   return convolved(centred_input(n, 0, x_zero, 1, rank), centred_input(n, weight, weight_zero, 0, rank), bias, options);
 }
 
+/// Sums of so many terms, and their twin. They wrap as int32 does, which a short one of bytes cannot.
+Arrays accumulated(const NDArray& sums, int64_t terms) {
+  const bool fits = terms != unknown_size && terms <= 1 << 15;
+  const NDArray wrapped = fits ? sums : sums - floor(sums * 0x1p-32 + 0.5) * 0x1p32;
+  return {wrapped.astype(DType::int32), wrapped};
+}
+
 Arrays map_matmul_integer(SourceNode& n) {
-  n.expected = {{Shape::unknown(), DType::int32}};
-  return {integer_product(n, 2, 1, 3).astype(DType::int64).astype(DType::int32)};
+  n.expected = {{Shape::unknown(), DType::int32}, {Shape::unknown(), DType::float64}};
+  return accumulated(integer_product(n, 2, 1, 3), n[1].rank() > 1 ? n[1].shape()[-2] : unknown_size);
 }
 
 Arrays map_conv_integer(SourceNode& n) {
-  n.expected = {{ranked(n[0].rank()), DType::int32}};
-  return {integer_convolution(n, 2, 1, 3, {}).astype(DType::int64).astype(DType::int32)};
+  n.expected = {{ranked(n[0].rank()), DType::int32}, {ranked(n[0].rank()), DType::float64}};
+  const NDArray sums = integer_convolution(n, 2, 1, 3, {});
+  return accumulated(sums, element_count(ops::without_axis(n[1].shape(), 0)));
 }
 
 Arrays map_qlinear_matmul(SourceNode& n) {
-  n.expected = {{Shape::unknown(), n[7].dtype()}};
+  expect_quantized(n, Shape::unknown(), n[7].dtype());
   const NDArray scale = lined_up(n[1], 0, 2) * lined_up(n[4], 0, 1) / lined_up(n[6], 0, 2);
-  return {quantize(integer_product(n, 2, 3, 5) * scale, lined_up(n[7], 0, 2), n[7].dtype())};
+  return quantized(integer_product(n, 2, 3, 5) * scale, lined_up(n[7], 0, 2), n[7].dtype());
 }
 
 Arrays map_qlinear_conv(SourceNode& n) {
-  n.expected = {{ranked(n[0].rank()), n[7].dtype()}};
+  expect_quantized(n, ranked(n[0].rank()), n[7].dtype());
   const NDArray y = integer_convolution(n, 2, 3, 5, n.has(8) ? n[8].astype(DType::float64) : NDArray());
-  return {quantize(y * (n[1] * lined_up(n[4], 1, n[3].rank()) / n[6]), n[7], n[7].dtype())};
+  return quantized(y * (n[1] * lined_up(n[4], 1, n[3].rank()) / n[6]), n[7], n[7].dtype());
 }
 
 }  // namespace
+
+Arrays quantized(const NDArray& scaled, const NDArray& zero_point, DType dtype) {
+  if (!is_integer(dtype) || item_size(dtype) > 2) refuse("it cannot quantise to {}", dtype);
+  const NDArray x = widened_half(scaled),
+                zero = zero_point.defined() ? zero_point.astype(x.dtype()) : zeros({}, x.dtype());
+  const auto end = [&](double beyond) { return scalar(beyond).astype(dtype).astype(x.dtype()) - zero; };
+  const NDArray low = end(-HUGE_VAL), high = end(HUGE_VAL);
+  const bool has_numbers = symbol_of(x) != nullptr && symbol_of(zero) == nullptr && zero.rank() == 0;
+  const NDArray inside = has_numbers ? clip(x, low.item<double>(), high.item<double>()) : clip(x, low, high);
+  // The difference and the sum are both exact.
+  const NDArray twin = in_dtype(inside + stop_gradient(round(inside) - inside) + zero, DType::float32);
+  return {twin.astype(dtype), twin};
+}
+
+Arrays dynamically_quantized(const NDArray& x) {
+  const NDArray low = minimum(stop_gradient(min(x)), 0), high = maximum(stop_gradient(max(x)), 0);
+  const NDArray scale = where(high == low, 1, (high - low) / 255),
+                zero_point = round(-low / scale).astype(DType::uint8);
+  // The range was made to hold every element, so one that rounding pushes past its end keeps its gradient.
+  const NDArray scaled = x / scale, whole = clip(round(scaled) + zero_point, 0, 255);
+  const NDArray twin = whole + (scaled - stop_gradient(scaled));
+  return {whole.astype(DType::uint8), scale, zero_point, twin};
+}
+
+NDArray lined_up(const NDArray& x, int axis, int rank) {
+  if (SourceNode::rank(x) != 1) return x;
+  return SourceNode::size(x, 0) == 1 ? reshape(x, {}) : along(x, axis, rank);
+}
+
+NDArray integer_product(const SourceNode& n, int a_zero, int b, int b_zero) {
+  return matmul(centred_input(n, 0, a_zero, 0, 2), centred_input(n, b, b_zero, 0, 1));
+}
+
+TwinUse prepare_for_twins(SourceNode& n) {
+  const std::string_view type = n.op_type.substr(n.op_type.rfind('.') + 1);
+  if (type == "QuantizeLinear" || type == "DynamicQuantizeLinear") return {false, type == "QuantizeLinear" ? 1 : 3};
+  if (type == "DequantizeLinear" || type == "MatMulIntegerToFloat" || type == "QAttention") return {true, 0};
+  if (type == "QGemm" && !n.has(7)) return {true, 0};
+  if (type != "QGemm" && !type.starts_with("QLinear")) {
+    const bool accumulates = type == "MatMulInteger" || type == "ConvInteger";
+    return {accumulates, accumulates ? 1 : 0};
+  }
+  const int zero_point = type == "QLinearAdd" || type == "QLinearMul" ? 7 : type == "QGemm" ? 8 : 4;
+  if (type != n.op_type && type != "QLinearConcat" && type != "QLinearWhere" && !n.has(zero_point)) {
+    n.inputs.resize(std::max<std::size_t>(n.inputs.size(), zero_point + 1));
+    n.inputs[zero_point] = zeros({}, n[0].dtype());
+  }
+  return {true, 1};
+}
+
+bool passes_twins_on(SourceNode& n) {
+  constexpr std::string_view types[] = {
+      "Clip",  "Concat",       "DepthToSpace", "Expand",  "Flatten",   "Gather",    "GatherElements", "GatherND",
+      "Max",   "MaxPool",      "Min",          "Pad",     "ReduceMax", "ReduceMin", "Relu",           "Reshape",
+      "Slice", "SpaceToDepth", "Split",        "Squeeze", "Tile",      "Transpose", "Unsqueeze"};
+  if (n.op_type == "Cast") return is_floating(dtype_attribute(n, "to", DType::boolean));
+  return n.op_type == "Resize" ? n.attrs.text("mode", "nearest") == "nearest"
+                               : std::ranges::count(types, n.op_type) > 0;
+}
 
 Family quantized_mappings() {
   return {
       {"ConvInteger", map_conv_integer},
       {"DequantizeLinear", map_dequantize_linear},
-      {"DynamicQuantizeLinear", map_dynamic_quantize_linear},
+      {"DynamicQuantizeLinear", [](SourceNode& n) { return dynamically_quantized(n[0]); }},
       {"MatMulInteger", map_matmul_integer},
       {"QLinearConv", map_qlinear_conv},
       {"QLinearMatMul", rounded_once<map_qlinear_matmul>},
