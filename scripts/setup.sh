@@ -78,7 +78,7 @@ use_test_data() {
   if [ -d "$data" ]; then
     export NDTAPE_ARRAY_FILES=$unpacked/array_files NDTAPE_MODEL_CASES=$unpacked
     rm -rf "$unpacked"
-    for set in array_files onnx_edges onnx_models stored_version_1 tensorflow_graphs; do
+    for set in array_files onnx_edges onnx_models onnx_tools stored_version_1 tensorflow_graphs; do
       mkdir -p "$unpacked/$set"
       tar -xf "$data/$set.tar.xz" -C "$unpacked/$set"
     done

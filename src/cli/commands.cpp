@@ -57,7 +57,8 @@ std::map<std::string, Shape> read_shapes(const Request& request) {
       if (error != std::errc() || (*stop != ',' && stop != end) || shape.rank() == max_rank)
         refuse("{} must be NAME=SIZE,SIZE...", shown(text));
       shape.push_back(size);
-      if ((next = stop) == end) break;
+      if (stop == end) break;
+      next = stop;
     }
   }
   return shapes;

@@ -126,7 +126,7 @@ TEST_P(ModelCases, GiveTheirStoredAnswers) {
 
 INSTANTIATE_TEST_SUITE_P(Sets, ModelCases,
                          ::testing::Values("pytorch_models", "onnx_models", "tensorflow_graphs", "onnx_edges",
-                                           "stored_version_1"),
+                                           "onnx_tools", "stored_version_1"),
                          [](const auto& which) { return std::string(which.param); });
 
 TEST(OnnxSuite, GivesItsStoredAnswers) {

@@ -64,12 +64,13 @@ void prune_body(Body& body, std::vector<bool>& live) {
     return std::ranges::none_of(node.outputs, [&](int id) -> bool { return nth(live, id); });
   };
   for (const int id : body.outputs) nth(live, id) = true;
-  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
-    if (is_dead(*node)) continue;
-    for (const int id : node->inputs) {
+  for (std::size_t i = body.nodes.size(); i-- > 0;) {
+    const Node& node = body.nodes[i];
+    if (is_dead(node)) continue;
+    for (const int id : node.inputs) {
       if (id != absent) nth(live, id) = true;
     }
-    for (const Attribute& attribute : node->attributes) {
+    for (const Attribute& attribute : node.attributes) {
       if (const auto* inner = std::get_if<std::shared_ptr<Body>>(&attribute.value)) prune_body(**inner, live);
     }
   }
