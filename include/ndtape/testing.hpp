@@ -81,8 +81,8 @@ inline auto HasDType(DType dtype) {
                               [dtype](const NDArray& actual) { return detail::dtype_fault(actual, dtype); });
 }
 
-/// Matches a report from `check_gradients`, `validate_op` or `validate_graph` that is ok. A failure prints the whole
-/// report.
+/// Matches a report from `check_gradients`, `check_derivative`, `validate_op` or `validate_graph` that is ok. A
+/// failure prints the whole report.
 inline detail::PassMatcher Passes() { return {}; }
 
 }  // namespace testing

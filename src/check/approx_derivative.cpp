@@ -9,7 +9,6 @@ namespace ndtape::detail {
 namespace {
 
 constexpr std::string_view caller = "approx_derivative";
-using Reals = std::vector<double>;
 
 Reals per_entry(std::string_view name, const PerEntry& option, const NDArray& x, double fallback) {
   const NDArray& values = option.values;

@@ -1,145 +1,174 @@
 #include "check/diagnosis.hpp"
 
 #include <algorithm>
-#include <map>
-#include <optional>
 
-#include "check/mistakes.hpp"
-#include "ndtape/autodiff/arguments.hpp"
-#include "ndtape/dispatch/interceptor.hpp"
-#include "ndtape/dispatch/op_def.hpp"
+#include "check/report.hpp"
+#include "check/shares.hpp"
 
-namespace ndtape::detail {
+namespace ndtape::detail::checking {
 namespace {
 
-/// One op call on arrays that depend on the function's inputs.
-struct Traced {
-  std::shared_ptr<const OpDef> op;
-  std::shared_ptr<const OwnedParams> params;
-  Arrays inputs;
-  std::vector<bool> followed;
-  std::int64_t place;
+struct Suspect {
+  std::string name, text;
+  /// Of the error, where it was measured.
+  std::optional<double> share = {};
 };
+using Suspects = std::vector<Suspect>;
 
-/// The ops of one call of a function, and the places where a gradient was cut off.
-class Trace final : public Interceptor {
+Suspect accuse(const Fault& fault, const Trace& trace, bool with_backward) {
+  return {fault.op, fmt::format("{} (op {} of {}{}){}", fault.op, fault.place, trace.op_count,
+                                with_backward ? " with the backward pass" : "", fault.text)};
+}
+
+Suspect accuse_read(std::string_view description) {
+  return {"untracked copy", fmt::format("an untracked copy: {}, and the tape cannot follow those values", description)};
+}
+
+Diagnosis verdict_on(const Suspects& suspects) {
+  Diagnosis diagnosis;
+  for (const Suspect& suspect : suspects) {
+    if (std::ranges::count(diagnosis.culprits, suspect.name) > 0) continue;
+    const bool shared = suspect.share && (suspects.size() > 1 || std::abs(*suspect.share - 1) > 0.1);
+    const std::string part =
+        !shared ? ""
+        : std::abs(*suspect.share) < 0.005
+            ? "; it explains little of the error"
+            : fmt::format("; it {} {:.0f}% of the error", *suspect.share > 0 ? "explains" : "offsets",
+                          100 * std::abs(*suspect.share));
+    diagnosis.text += report_line(diagnosis.culprits.empty() ? "culprit" : "also", suspect.text + part);
+    diagnosis.culprits.push_back(suspect.name);
+  }
+  return diagnosis;
+}
+
+class Inquiry {
  public:
-  explicit Trace(const Problem& problem) {
-    Tape tape;
-    const Arguments x("check_gradients", problem.inputs, tape);
-    attach();
-    problem.function(x.all());
-    detach();
-  }
+  Inquiry(const Examination& failed, std::span<const Subject> lower_orders, const CheckOptions& options,
+          random::Generator& generator)
+      : subject_(failed.subject()),
+        lower_orders_(lower_orders),
+        options_(options),
+        generator_(generator),
+        trace_(subject_),
+        shares_(subject_, trace_, failed.leads()) {}
 
-  void ran(const Call& call) override {
-    const OpDef& op = call.op;
-    if (op.form == OpDef::Form::view || op.form == OpDef::Form::composite) return;
-    Traced traced{op.shared_from_this(), nullptr, {}, {}, 0};
-    for (int i = 0; i < call.inputs.size(); ++i) traced.followed.push_back(is_followed(call.inputs[i]));
-    if (std::find(traced.followed.begin(), traced.followed.end(), true) == traced.followed.end()) return;
-    traced.place = ++count;
-    last_op_ = op.name;
-    if (op.traits.stops_gradient) {
-      if (!first_stop) first_stop = count;
-      return;
-    }
-    // A long loop repeats the same few rules, and those of the library need fewer looks than a user's.
-    if (++calls_[&op] > (op.form == OpDef::Form::custom ? 1000 : 50)) return;
-    const Unobserved unobserved;
-    for (int i = 0; i < call.inputs.size(); ++i) traced.inputs.push_back(call.inputs[i].copy());
-    traced.params = std::make_shared<OwnedParams>(*op.params, call.params);
-    ops.push_back(std::move(traced));
-  }
+  Diagnosis run() {
+    // A wrong second derivative is most often the fault of an op's whole rule, and not of what that rule calls.
+    add_faults_of_rules(false);
+    if (!suspects_.empty()) return verdict_on(suspects_);
 
-  void before_read(const NDArray& x) override {
-    if (first_read.empty() && is_followed(x)) {
-      first_read =
-          fmt::format("a {} array of shape {} was read with item, at, to_vector, data or accessor {}", x.dtype(),
-                      x.shape(), count == 0 ? "before the first op" : fmt::format("after {} (op {})", last_op_, count));
-    }
-  }
+    add_custom_ops();
+    add_cuts();
+    std::ranges::stable_sort(suspects_, std::greater(), [](const Suspect& s) { return std::abs(s.share.value_or(0)); });
+    double explained = shares_.measurable() || suspects_.empty() ? 0 : 1;
+    for (const Suspect& suspect : suspects_) explained += suspect.share.value_or(0);
+    if (explained >= 0.5) return verdict_on(suspects_);
 
-  std::vector<Traced> ops;
-  std::int64_t count = 0;
-  std::optional<std::int64_t> first_stop;
-  std::string first_read;
+    const Suspects minor = std::exchange(suspects_, {});
+    const Audit audit = audit_built_in_ops(subject_, trace_, 1, options_, generator_);
+    for (const Fault& fault : audit.faults) suspects_.push_back(accuse(fault, trace_, !lower_orders_.empty()));
+    if (suspects_.empty()) add_faults_of_rules(true);
+    if (suspects_.empty()) add_last_resort();
+    suspects_.insert(suspects_.end(), minor.begin(), minor.end());
+    if (suspects_.empty() && slight_) suspects_.push_back(*slight_);
+    if (!suspects_.empty()) return verdict_on(suspects_);
+    const std::string looked_at = audit.checked == audit.calls
+                                      ? "each op is right by itself"
+                                      : fmt::format("no custom op explains it, and {} of the other {} ops were checked",
+                                                    audit.checked, audit.calls);
+    return {
+        {},
+        report_line("culprit", fmt::format("none: {}. Look for kinks that cancel, as in relu(x) - relu(-x) at 0, for "
+                                           "work on other threads, or for an array that was computed before the call",
+                                           looked_at))};
+  }
 
  private:
-  std::map<const OpDef*, int> calls_;
-  std::string last_op_;
+  void add_faults_of_rules(bool built_in) {
+    for (auto level = std::ssize(lower_orders_) - 1; level >= 0 && suspects_.empty(); --level) {
+      const Subject& lower = lower_orders_[level];
+      const int order = static_cast<int>(std::ssize(lower_orders_) - level) + 1;
+      const Trace trace(lower);
+      const Audit audit = built_in ? audit_built_in_ops(lower, trace, order, options_, generator_)
+                                   : audit_custom_ops(lower, trace, order, options_, generator_);
+      for (const Fault& fault : audit.faults) {
+        if (built_in || fault.matters()) suspects_.push_back(accuse(fault, trace, level > 0));
+      }
+    }
+  }
+
+  void add_custom_ops() {
+    const std::map<std::string, OpShare> shares = shares_.of_custom_ops();
+    std::map<std::string, std::int64_t> worst_calls;
+    for (const auto& [name, op] : shares) worst_calls[name] = op.worst_place;
+    std::vector<Fault> faults = audit_custom_ops(subject_, trace_, 1, options_, generator_, worst_calls).faults;
+    for (const auto& [name, op] : shares) {
+      if (std::ranges::count(faults, name, &Fault::op) > 0) continue;
+      faults.push_back(
+          {name, op.worst_place,
+           std::abs(op.worst_share) < 0.2 * std::abs(op.share)
+               ? fmt::format(": its gradient is off by too little to show in one call, and that adds up over {}",
+                             op.calls)
+               : ": its gradient passes by itself, but not as its inputs move here; look for a tie or a kink"});
+    }
+    for (const Fault& fault : faults) {
+      Suspect suspect = accuse(fault, trace_, !lower_orders_.empty());
+      const auto found = shares.find(fault.op);
+      if (found != shares.end()) {
+        suspect.share = found->second.share;
+      } else if (!fault.matters()) {
+        if (!slight_) slight_ = suspect;
+        continue;
+      }
+      suspects_.push_back(std::move(suspect));
+    }
+  }
+
+  void add_cuts() {
+    if (const std::optional<CutShare> stops = shares_.of_cuts(Cut::Kind::stop_gradient)) {
+      suspects_.push_back(
+          {"stop_gradient",
+           fmt::format("stop_gradient (op {} of {}): the function changes with its argument, and the tape "
+                       "takes that for a constant",
+                       stops->worst->key, trace_.op_count),
+           stops->share});
+    }
+    if (const std::optional<CutShare> reads = shares_.of_cuts(Cut::Kind::read))
+      suspects_.emplace_back(accuse_read(reads->worst->description)).share = reads->share;
+  }
+
+  void add_last_resort() {
+    if (const std::string& op = trace_.first_non_finite; !shares_.measurable() && !op.empty()) {
+      suspects_.push_back({op, fmt::format("{}: its gradient is the first that is NaN or infinite", op)});
+    } else if (!trace_.other_read.empty()) {
+      suspects_.push_back(accuse_read(trace_.other_read));
+    }
+  }
+
+  const Subject& subject_;
+  std::span<const Subject> lower_orders_;
+  const CheckOptions& options_;
+  random::Generator& generator_;
+  Trace trace_;
+  Shares shares_;
+  Suspects suspects_;
+  /// An op that is only a little off, and explains nothing that could be measured.
+  std::optional<Suspect> slight_;
 };
-
-/// The op as a function of those of its inputs that depend on the checked ones.
-Problem alone(const Traced& traced) {
-  Problem problem;
-  for (std::size_t i = 0; i < traced.inputs.size(); ++i) {
-    if (!traced.followed[i]) continue;
-    problem.inputs.push_back(traced.inputs[i]);
-    problem.names.push_back(fmt::format("input {}", i));
-    problem.masks.emplace_back();
-  }
-  problem.function = [&traced](const Arrays& varied) {
-    Arrays inputs;
-    auto next = varied.begin();
-    for (std::size_t i = 0; i < traced.inputs.size(); ++i)
-      inputs.push_back(traced.followed[i] ? *next++ : traced.inputs[i].copy());
-    return dispatch_all(*traced.op, operands_of(inputs), traced.params->get());
-  };
-  return problem;
-}
-
-/// Where a gradient leaves the tape without any op being wrong.
-std::optional<Diagnosis> find_leak(const Trace& trace) {
-  if (trace.first_stop) {
-    return Diagnosis{"stop_gradient", fmt::format("stop_gradient (op {} of {}): the function changes with its "
-                                                  "argument, and the tape takes that for a constant",
-                                                  *trace.first_stop, trace.count)};
-  }
-  if (trace.first_read.empty()) return std::nullopt;
-  return Diagnosis{"untracked copy",
-                   fmt::format("an untracked copy: {}, and the tape cannot follow those values", trace.first_read)};
-}
-
-/// What is wrong with one op's derivative of this order, if anything.
-std::optional<std::string> recheck(const Traced& traced, int order, random::Generator& generator) {
-  std::optional<Subject> subject(std::in_place, alone(traced), generator);
-  for (int i = 1; i < order && !subject->backward_error; ++i)
-    subject.emplace(gradient_problem(subject->problem, subject->upstream), generator);
-  if (subject->backward_error) return fmt::format(": {}", subject->backward_error->cause());
-  const std::vector<Survey> surveys = survey(*subject, {.max_entries = subject->work < 1e5 ? 256 : 32}, generator);
-  const Survey* failure = first_failure(surveys);
-  if (failure == nullptr) return std::nullopt;
-  std::string text = fmt::format(", {}: its {} {}", subject->problem.names[failure->variable->input],
-                                 order == 1 ? "gradient" : fmt::format("derivative of order {}", order),
-                                 describe_mistake(*subject, *failure));
-  if (const auto leak = order > 1 ? find_leak(Trace(subject->problem)) : std::nullopt)
-    text += fmt::format("; its backward has {} {}", leak->culprit == "stop_gradient" ? "a" : "an", leak->culprit);
-  return text;
-}
 
 }  // namespace
 
-Diagnosis diagnose(const std::vector<Problem>& orders, random::Generator& generator) {
-  std::optional<Diagnosis> leak;
-  // A wrong second derivative is a wrong gradient of an op in the backward pass, or else the fault of an op's whole
-  // rule.
-  for (auto level = std::ssize(orders) - 1; level >= 0; --level) {
-    Trace trace(orders[level]);
-    std::stable_partition(trace.ops.begin(), trace.ops.end(),
-                          [](const Traced& t) { return t.op->form == OpDef::Form::custom; });
-    for (const Traced& traced : trace.ops) {
-      const std::optional<std::string> fault = recheck(traced, static_cast<int>(std::ssize(orders) - level), generator);
-      if (!fault) continue;
-      return {traced.op->name, fmt::format("{} (op {} of {}{}){}", traced.op->name, traced.place, trace.count,
-                                           level > 0 ? " with the backward pass" : "", *fault)};
-    }
-    if (!leak) leak = find_leak(trace);
-  }
-  return leak.value_or(
-      Diagnosis{"",
-                "none: each op is right by itself. Look for kinks that cancel, as in relu(x) - relu(-x) at 0, for work "
-                "on other threads, or for an array that was computed before the call"});
+Diagnosis diagnose(const Examination& failed, std::span<const Subject> lower_orders, const CheckOptions& options,
+                   random::Generator& generator) {
+  return Inquiry(failed, lower_orders, options, generator).run();
 }
 
-}  // namespace ndtape::detail
+Diagnosis blame(const std::vector<Fault>& faults, const Trace& trace) {
+  Suspects suspects;
+  for (const Fault& fault : faults) {
+    if (fault.matters()) suspects.push_back(accuse(fault, trace, false));
+  }
+  return verdict_on(suspects);
+}
+
+}  // namespace ndtape::detail::checking

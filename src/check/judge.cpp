@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-namespace ndtape::detail {
+namespace ndtape::detail::checking {
 namespace {
 
 struct Sides {
@@ -65,13 +65,14 @@ Judgement conclude(double tape, const Sides& sides, const Standard& standard) {
   const double gap = std::abs(left.value - right.value);
   if (gap <= 2 * (left.error + right.error) + standard.precision.match * std::abs(left.value)) {
     const Estimate& side = left.error < right.error ? left : right;
-    const Judgement smooth =
+    Judgement smooth =
         compare(tape, central.error < side.error && central.agrees_with(side) ? central : side, standard);
     // A side that never settles, as at a jump, could hide any slope.
     const bool both_object = by_left.verdict == Verdict::wrong && by_right.verdict == Verdict::wrong;
     const bool lopsided = std::max(left.error, right.error) >
                               standard.precision.resolution * std::max(standard.scale, std::abs(side.value)) &&
                           std::max(left.error, right.error) > 1e4 * side.error;
+    smooth.smooth = !lopsided;
     if (!lopsided || both_object) return smooth;
     return {smooth.verdict == Verdict::right ? Verdict::kink : Verdict::noisy, smooth.numerical, smooth.tolerance,
             smooth.step};
@@ -159,15 +160,27 @@ Judgement judge_at_fixed_step(Line& line, const Standard& standard) {
 
 }  // namespace
 
-Standard::Standard(const Subject& subject, const Subject::Variable& variable, const CheckOptions& options)
+Standard::Standard(const Subject& subject, double largest_gradient, const CheckOptions& options)
     : precision(subject.epsilon),
-      scale(variable.scale),
+      scale(largest_gradient),
       rtol(options.rtol.value_or(options.step ? 1e-5 : precision.match)),
       atol(options.atol.value_or(options.step ? 1e-8 : 0)),
       fixed_step(options.step),
       hidden_noise(100 * subject.epsilon * subject.magnitude),
+      stated_noise(subject.problem.noise),
       outputs_finite(subject.non_finite_outputs == 0) {
   for (const Subject::Variable& other : subject.variables) overall_scale = std::max(overall_scale, other.scale);
+  if (stated_noise > 0) *this = for_noise();
+}
+
+Standard Standard::for_noise() const {
+  Standard rough = *this;
+  const Precision single(epsilon(DType::float32));
+  rough.precision.first_step = std::max(precision.first_step, single.first_step);
+  rough.precision.ratio = std::min(precision.ratio, single.ratio);
+  rough.precision.resolution =
+      std::max(precision.resolution, std::clamp(3 * std::sqrt(stated_noise), single.resolution, 0.1));
+  return rough;
 }
 
 Judgement judge(Line& line, const Standard& standard) {
@@ -211,4 +224,4 @@ double suspicion(Line& line, const Standard& standard, double step) {
   return distance > 0 ? distance / result.tolerance : 0;
 }
 
-}  // namespace ndtape::detail
+}  // namespace ndtape::detail::checking

@@ -4,11 +4,14 @@
 #include "check/slopes.hpp"
 #include "ndtape/check/check_gradients.hpp"
 
-namespace ndtape::detail {
+namespace ndtape::detail::checking {
 
 /// What a slope is held to.
 struct Standard {
-  Standard(const Subject& subject, const Subject::Variable& variable, const CheckOptions& options);
+  Standard(const Subject& subject, double largest_gradient, const CheckOptions& options);
+
+  /// With the larger steps, and the coarser resolution, that suit noise above round-off.
+  Standard for_noise() const;
 
   /// The difference that is let through however precise the numerical slope is.
   double allowance(double tape, double numerical) const {
@@ -24,6 +27,7 @@ struct Standard {
   std::optional<double> fixed_step;
   /// The most round-off that values inside the function could plausibly leave in its outputs.
   double hidden_noise;
+  double stated_noise;
   bool outputs_finite;
 };
 
@@ -33,6 +37,8 @@ struct Judgement {
   double tolerance = infinity;
   /// The smallest step behind `numerical`.
   double step = 0;
+  /// Whether the slopes on the two sides are known, and agree.
+  bool smooth = false;
 };
 
 /// Holds the tape's slope along a line against differences.
@@ -42,4 +48,4 @@ Judgement judge(Line& line, const Standard& standard);
 /// verdict.
 double suspicion(Line& line, const Standard& standard, double step);
 
-}  // namespace ndtape::detail
+}  // namespace ndtape::detail::checking

@@ -3,65 +3,124 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <stdexcept>
 
-namespace ndtape::detail {
+namespace ndtape::detail::checking {
+namespace {
+constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+}
 
-Line::Line(const Subject& subject, const Subject::Variable& variable, std::vector<double>& point,
-           std::span<const std::int64_t> entries, std::span<const double> direction)
+Line::Line(const Subject& subject, Reals& point, std::span<const std::int64_t> entries,
+           std::span<const double> direction)
     : subject_(subject),
-      variable_(variable),
       point_(point),
       entries_(entries),
       direction_(direction),
+      last_(subject.outputs.size()),
+      tape_slope_(slope_of(subject.gradient)),
       moved_(subject.outputs.size()) {
-  long double slope = 0, squares = 0;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    const double gradient = variable.gradient[entries[i]];
-    slope += direction.empty() ? gradient : gradient * direction[i];
-    const long double effect = static_cast<long double>(gradient) * variable.values[entries[i]];
+  long double squares = 0;
+  for (const std::int64_t entry : entries) {
+    const long double effect = static_cast<long double>(subject.gradient[entry]) * subject.point[entry];
     if (std::isfinite(effect)) squares += effect * effect;
   }
-  tape_slope_ = static_cast<double>(slope);
   input_noise_ = static_cast<double>(std::sqrt(squares));
+  if (!subject.forward_slope) return;
+  Reals tangent(point.size());
+  for (std::size_t i = 0; i < entries.size(); ++i) tangent[entries[i]] = direction.empty() ? 1 : direction[i];
+  tape_slope_ = subject.forward_slope(tangent);
 }
 
-std::vector<double> Line::move(double& step) {
-  const DType dtype = subject_.problem.inputs[variable_.input].dtype();
-  const bool exact = real_dtype(dtype) == DType::float64;
+double Line::slope_of(const Reals& gradient) const {
+  if (direction_.empty()) return gradient[entries_[0]];
+  long double slope = 0;
+  for (std::size_t i = 0; i < entries_.size(); ++i) slope += gradient[entries_[i]] * direction_[i];
+  return static_cast<double>(slope);
+}
+
+void Line::focus(std::int64_t row) {
+  focused_ = true;
+  first_ = static_cast<std::size_t>(row);
+  last_ = first_ + 1;
+  tape_slope_ = subject_.jacobian[row * std::ssize(point_) + entries_[0]];
+  widest_step_ = 0;
+  noisy_ = false;
+}
+
+double Line::displaced(double step, FunctionRef<void()> work) {
+  const Subject::Variable* variable = nullptr;
+  DType dtype = DType::float64;
   for (std::size_t i = 0; i < entries_.size(); ++i) {
-    const double value = variable_.values[entries_[i]] + (direction_.empty() ? step : step * direction_[i]);
-    point_[entries_[i]] = exact ? value : representable(value, dtype);
+    if (variable == nullptr || entries_[i] >= variable->end) {
+      variable = &subject_.variable_of(entries_[i]);
+      dtype = real_dtype(subject_.problem.inputs[variable->input].dtype());
+    }
+    const double value = subject_.point[entries_[i]] + (direction_.empty() ? step : step * direction_[i]);
+    point_[entries_[i]] = dtype == DType::float64 ? value : representable(value, dtype);
   }
   if (direction_.empty()) step = point_[entries_[0]] - position();
-  std::vector<double> outputs;
-  // A function may mark the edge of its domain by throwing, as well as by a NaN.
-  try {
-    if (std::isfinite(step)) outputs = subject_.evaluate(variable_, point_);
-  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
-  } catch (const std::logic_error&) {    // NOLINT(bugprone-empty-catch)
-  }
-  for (const std::int64_t entry : entries_) point_[entry] = variable_.values[entry];
+  if (std::isfinite(step)) stays_in_domain(work);
+  for (const std::int64_t entry : entries_) point_[entry] = subject_.point[entry];
+  return step;
+}
+
+Reals Line::move(double& step) {
+  Reals outputs;
+  step = displaced(step, [&] { outputs = subject_.evaluate(point_); });
+  if (outputs.size() != subject_.outputs.size()) outputs.clear();
   return outputs;
 }
 
+const Line::Move& Line::shared_move(double step) {
+  const auto earlier = std::ranges::find(moves_, step, &Move::wanted);
+  if (earlier != moves_.end()) return *earlier;
+  Move& fresh = moves_.emplace_back(Move{step, step, {}});
+  fresh.outputs = move(fresh.taken);
+  return fresh;
+}
+
+double Line::change(double step) {
+  const Reals outputs = move(step);
+  if (outputs.empty()) return nan;
+  long double sum = 0;
+  for (std::size_t i = first_; i < last_; ++i)
+    sum += weight(i) == 0 ? 0 : weight(i) * (outputs[i] - subject_.outputs[i]);
+  return static_cast<double>(sum);
+}
+
+double Line::tape_slope_at(double step) {
+  Reals weights(weights_.size());
+  for (std::size_t i = first_; i < last_; ++i) weights[i] = weight(i);
+  double slope = nan;
+  displaced(step, [&] { slope = slope_of(subject_.gradient_at(point_, weights)); });
+  return slope;
+}
+
+bool Line::rule_out_still_outputs() {
+  if (focused_ || subject_.forward_slope || std::ranges::count(moved_, false) == 0) return false;
+  Reals weights = weights_;
+  for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = moved_[i] ? 0 : weights[i];
+  still_ruled_out_ = slope_of(subject_.gradient_at(subject_.point, weights)) == 0;
+  return still_ruled_out_;
+}
+
 Probe Line::probe(double step) {
-  double left_step = -step, right_step = step;
-  const std::vector<double> left = move(left_step), right = move(right_step);
-  left_step = -left_step;
-  const std::vector<double>&base = subject_.outputs, &weights = subject_.weights;
-  constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+  if (!focused_) moves_.clear();
+  const Move &behind = shared_move(-step), &ahead = shared_move(step);
+  const double left_step = -behind.taken, right_step = ahead.taken;
+  const Reals &left = behind.outputs, &right = ahead.outputs, &base = subject_.outputs;
+  const double rounding = 4 * subject_.epsilon;
 
   // Outputs are subtracted before they are weighted and summed, so those that did not move add no round-off.
-  long double fall = 0, rise = 0, squares = 0;
-  double spread = 0, size = 0, still = 0;
-  for (std::size_t i = 0; i < base.size(); ++i) {
-    if (weights[i] == 0) continue;
-    const double before = left.size() == base.size() ? weights[i] * (base[i] - left[i]) : nan;
-    const double after = right.size() == base.size() ? weights[i] * (right[i] - base[i]) : nan;
-    const double magnitude = std::abs(weights[i] * base[i]);
+  long double fall = 0, rise = 0, squares = 0, noise_squares = 0;
+  double spread = 0, size = 0, still = 0, noise = 0;
+  for (std::size_t i = first_; i < last_; ++i) {
+    const double w = weight(i);
+    if (w == 0) continue;
+    const double before = left.empty() ? nan : w * (base[i] - left[i]);
+    const double after = right.empty() ? nan : w * (right[i] - base[i]);
+    const double magnitude = std::abs(w * base[i]);
     if (before == 0 && after == 0 && !moved_[i]) {
-      still = std::max(still, magnitude);
+      still = std::max(still, rounding * magnitude + std::abs(w) * subject_.stated_noise_of(i));
       continue;
     }
     moved_[i] = true;
@@ -72,8 +131,12 @@ Probe Line::probe(double step) {
         magnitude + (std::isfinite(before) ? std::abs(before) : 0) + (std::isfinite(after) ? std::abs(after) : 0);
     size += reach;
     squares += static_cast<long double>(reach) * reach;
+    const double own_noise = std::abs(w) * subject_.noise_of(i);
+    noise += own_noise;
+    noise_squares += static_cast<long double>(own_noise) * own_noise;
   }
   widest_step_ = std::max(widest_step_, step);
+  noisy_ |= noise > 0;
 
   Probe probe{left_step,
               right_step,
@@ -87,12 +150,12 @@ Probe Line::probe(double step) {
   const double slope = std::isfinite(probe.central) ? probe.central
                        : std::isfinite(probe.left)  ? probe.left
                                                     : probe.right;
-  const double rounding = 4 * subject_.epsilon;
   // Along a direction many roundings of random sign meet, and add up as the root of their squares.
   probe.noise = direction_.empty() ? rounding * size + std::abs(rounding * slope * position())
                                    : rounding * (static_cast<double>(std::sqrt(squares)) + input_noise_);
-  probe.unseen = rounding * still / widest_step_;
+  probe.noise += 2 * std::min(noise, 3 * static_cast<double>(std::sqrt(noise_squares)));
+  probe.unseen = still_ruled_out_ ? 0 : still / widest_step_;
   return probe;
 }
 
-}  // namespace ndtape::detail
+}  // namespace ndtape::detail::checking

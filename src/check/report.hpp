@@ -2,28 +2,37 @@
 
 // The words of a report.
 
+#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "check/survey.hpp"
+#include "check/examination.hpp"
 
-namespace ndtape::detail {
+namespace ndtape::detail::checking {
 
 /// One indented line under the headline.
 std::string report_line(std::string_view label, std::string_view text);
 
+/// What a user's own Jacobian is called: "the gradient" for one output, and so on.
+std::string derivative_name(const Subject& subject);
+
 /// Such as "12 of 12 entries of input 0 are wrong".
-std::string describe_failure(const Subject& subject, const std::vector<Survey>& surveys);
-std::string describe_entry(const EntryCheck& entry);
+std::string describe_failure(const Examination& examination);
+std::string describe_worst(const Examination& examination);
 
 /// Such as "20 entries are right, 1 is a kink".
-std::string describe_verdicts(const std::vector<Survey>& surveys);
+std::string describe_verdicts(const Examination& examination);
 
-/// Lines on what was not checked entry by entry, and why.
-std::string describe_coverage(const Subject& subject, const std::vector<Survey>& surveys);
+/// The headline for a check that found nothing wrong, but judged too little for a pass; nothing where it did enough.
+std::optional<std::string> describe_thin_evidence(const Examination& examination);
 
-/// Why nothing could be judged.
-std::string describe_silence(const Subject& subject, const std::vector<Survey>& surveys);
+// These give whole lines, or nothing where they do not apply.
 
-}  // namespace ndtape::detail
+/// Where the wrong entries of a user's own Jacobian lie.
+std::string draw_jacobian(const Examination& examination);
+/// What was not checked entry by entry or to full precision, and why.
+std::string describe_coverage(const Examination& examination);
+std::string describe_small_gap(const Examination& examination);
+std::string describe_limit(const Subject& subject, double sensitivity, bool all_right);
+
+}  // namespace ndtape::detail::checking

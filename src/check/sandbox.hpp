@@ -15,9 +15,15 @@ class Sandbox final : private Interceptor {
   Sandbox();
   ~Sandbox() override;
 
-  /// Starts a call of the function. With `replay`, from the arrays and random state that the first one had.
-  void begin_call(bool replay);
-  void end_call() noexcept;
+  /// Makes one call of the function. With `replay`, from the arrays and random state that the first one had.
+  template <class F> auto run(bool replay, const F& call) {
+    begin_call(replay);
+    struct InCall {
+      ~InCall() { sandbox.end_call(); }
+      Sandbox& sandbox;
+    } const in_call{*this};
+    return call();
+  }
 
   /// Whether the function has written to an array that outlived its call, other than a generator's state.
   bool has_written() const;
@@ -29,6 +35,8 @@ class Sandbox final : private Interceptor {
   };
 
   void before_write(const NDArray& x, bool through_pointer) override;
+  void begin_call(bool replay);
+  void end_call() noexcept;
   void restore() noexcept;
 
   Unobserved unobserved_;

@@ -5,9 +5,9 @@
 #include <numeric>
 #include <set>
 
-#include "check/judge.hpp"
+#include "check/noise.hpp"
 
-namespace ndtape::detail {
+namespace ndtape::detail::checking {
 namespace {
 
 /// About how many elements' worth of work the entries that are checked one by one may cost, at eight calls each.
@@ -18,53 +18,61 @@ constexpr std::int64_t fewest_entries = 32, most_entries = 4096;
 constexpr std::int64_t most_samples = 16;
 constexpr std::size_t first_blocks = 2;
 constexpr int most_directions = 24;
-
-std::vector<std::int64_t> picked_entries(const Subject& subject, const Subject::Variable& variable) {
-  const NDArray &input = subject.problem.inputs[variable.input], &mask = subject.problem.masks[variable.input];
-  std::vector<std::int64_t> entries(variable.values.size());
-  std::iota(entries.begin(), entries.end(), 0);
-  if (mask.defined()) {
-    const std::vector<bool> picked = broadcast_to(mask, input.shape()).to_vector<bool>();
-    std::erase_if(entries, [&](std::int64_t entry) { return !picked[is_complex(input.dtype()) ? entry / 2 : entry]; });
-  }
-  return entries;
-}
+/// The most entries of a Jacobian to judge one by one.
+constexpr std::int64_t most_jacobian_entries = 1 << 18;
+/// After so many second looks at a variable have left their verdict as it was, further ones are not worth their cost.
+constexpr int most_vain_looks = 3;
 
 class Surveyor {
  public:
-  Surveyor(const Subject& subject, const Subject::Variable& variable, const CheckOptions& options,
-           random::Generator& generator)
+  /// `point` is a copy of the subject's.
+  Surveyor(Subject& subject, const Subject::Variable& variable, Reals& point, const CheckOptions& options,
+           random::Generator& generator, Aim aim)
       : subject_(subject),
         variable_(variable),
         options_(options),
         generator_(generator),
-        standard_(subject, variable, options),
-        point_(variable.values),
-        entries_(picked_entries(subject, variable)),
-        judged_(entries_.size()) {
-    result_.variable = &variable;
-    result_.picked = std::ssize(entries_);
+        standard_(subject, variable.scale, options),
+        point_(point),
+        entries_(subject.picked(variable)),
+        rows_(subject.jacobian.empty() ? 1 : std::ssize(subject.outputs)),
+        looks_at_noisy_(aim == Aim::verdicts ? most_vain_looks : 0) {
+    result_.variable = variable;
+    result_.picked = size() * rows_;
+    result_.judged.resize(entries_.size());
+    for (std::int64_t i = 0; !subject.jacobian.empty() && i < rows_; ++i)
+      row_scales_.push_back(largest_finite(std::span(subject.jacobian).subspan(i * point.size(), point.size())));
+    largest_in_rows_ = largest_finite(row_scales_);
   }
 
-  std::int64_t size() const { return result_.picked; }
+  std::int64_t size() const { return std::ssize(entries_); }
 
-  Survey one_by_one() {
-    for (std::size_t i = 0; i < entries_.size() && !stopped(); ++i) check_entry(i);
+  /// `advance` is called after each entry and each direction.
+  Survey one_by_one(FunctionRef<void()> advance) {
+    for (std::size_t i = 0; i < entries_.size() && !stopped(); ++i) {
+      check_entry(i);
+      advance();
+    }
     return finish();
   }
 
-  Survey by_directions(std::int64_t samples) {
+  Survey by_directions(std::int64_t samples, FunctionRef<void()> advance) {
     for (const std::int64_t i : generator_.integers(0, size(), {samples}).to_vector<std::int64_t>()) {
       if (!stopped()) check_entry(static_cast<std::size_t>(i));
+      advance();
     }
     draw_direction();
     std::deque<Block> blocks;
     for (std::size_t i = 0; i < first_blocks; ++i)
       blocks.push_back({entries_.size() * i / first_blocks, entries_.size() * (i + 1) / first_blocks});
-    for (; !blocks.empty() && result_.directions < most_directions && !found_wrong_; blocks.pop_front())
+    for (; !blocks.empty() && result_.directions < most_directions && !found_wrong_; blocks.pop_front()) {
       check_block(blocks.front(), blocks);
+      if (result_.directions <= static_cast<int>(first_blocks)) advance();
+    }
     return finish();
   }
+
+  Survey finish() { return std::move(result_); }
 
  private:
   /// A range of positions in `entries_`.
@@ -77,46 +85,74 @@ class Surveyor {
 
   bool stopped() const { return found_wrong_ && options_.stop_at_first_failure; }
 
-  void note_sensitivity(double tolerance, double slope) {
-    const double scale = std::max(variable_.scale, std::abs(slope));
+  void note_sensitivity(double tolerance, double scale) {
     if (tolerance < scale) result_.sensitivity = std::max(result_.sensitivity, tolerance / scale);
+  }
+
+  Judgement judge_entry(Line& line, const Standard& standard, std::int64_t entry) {
+    Judgement judgement = judge_with_noise(line, standard);
+    // Where its terms cancel, the checked value may be nothing but round-off, in an output that never moves.
+    const double apart = std::abs(line.tape_slope() - judgement.numerical);
+    if (judgement.verdict == Verdict::wrong && !options_.step &&
+        apart <= standard.precision.match * standard.overall_scale) {
+      const double round_off =
+          subject_.problem.jacobian ? subject_.epsilon * standard.scale : subject_.tape_round_off(entry);
+      if (apart <= judgement.tolerance + 16 * round_off) {
+        judgement.tolerance += 16 * round_off;
+        judgement.verdict =
+            judgement.tolerance <= standard.precision.match * standard.scale ? Verdict::right : Verdict::noisy;
+        return judgement;
+      }
+    }
+    const Verdict first = judgement.verdict;
+    int& looks = first == Verdict::wrong ? looks_at_wrong_ : looks_at_noisy_;
+    if (first == Verdict::right || first == Verdict::kink || looks == 0) return judgement;
+    judgement = second_look(subject_, line, standard, judgement);
+    if (judgement.verdict == first) --looks;
+    return judgement;
   }
 
   void check_entry(std::size_t position) {
     if (!checked_.insert(position).second) return;
-    Line line(subject_, variable_, point_, {&entries_[position], 1});
-    Judgement judgement = judge(line, standard_);
-    // Where its terms cancel, the tape's value may be nothing but round-off, in an output that never moves.
-    const double apart = std::abs(line.tape_slope() - judgement.numerical);
-    if (judgement.verdict == Verdict::wrong && !options_.step &&
-        apart <= standard_.precision.match * standard_.overall_scale &&
-        apart <= judgement.tolerance + 16 * subject_.tape_round_off(variable_, entries_[position])) {
-      judgement.verdict = Verdict::noisy;
-    }
+    const std::int64_t entry = entries_[position];
     const NDArray& input = subject_.problem.inputs[variable_.input];
-    const std::int64_t parts = is_complex(input.dtype()) ? 2 : 1;
-    const Ints index = unravel(entries_[position] / parts, input.shape());
-    result_.entries.push_back({1, variable_.input, index, entries_[position] % parts == 1, judgement.verdict,
-                               line.tape_slope(), judgement.numerical, judgement.tolerance});
-    if (judgement.verdict != Verdict::noisy) judged_[position] = true;
-    if (judgement.verdict == Verdict::right) note_sensitivity(judgement.tolerance, judgement.numerical);
-    found_wrong_ |= judgement.verdict == Verdict::wrong;
+    const std::int64_t parts = is_complex(input.dtype()) ? 2 : 1, offset = entry - variable_.begin;
+    const Ints index = unravel(offset / parts, input.shape());
+    Line line(subject_, point_, {&entries_[position], 1});
+    Standard standard = standard_;
+    std::int64_t judged = 0;
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      if (!row_scales_.empty()) {
+        line.focus(row);
+        standard.scale = row_scales_[row];
+        standard.overall_scale = largest_in_rows_;
+        standard.outputs_finite = std::isfinite(subject_.outputs[row]);
+      }
+      const Judgement judgement = judge_entry(line, standard, entry);
+      result_.entries.push_back(
+          {{1, variable_.input,
+            subject_.problem.jacobian ? joined(unravel(row, subject_.upstream[0].shape()), index) : index,
+            offset % parts == 1, judgement.verdict, line.tape_slope(), judgement.numerical, judgement.tolerance},
+           entry,
+           row,
+           judgement.step});
+      judged += judgement.verdict != Verdict::noisy ? 1 : 0;
+      if (judgement.verdict == Verdict::right)
+        note_sensitivity(judgement.tolerance, std::max(standard.scale, std::abs(judgement.numerical)));
+      found_wrong_ |= judgement.verdict == Verdict::wrong;
+    }
+    result_.judged[position] = std::max(result_.judged[position], judged);
   }
 
-  // Each entry moves in proportion to its size, so that small and large ones both stay in their own range.
   void draw_direction() {
-    double total = 0;
-    for (const std::int64_t entry : entries_) total += std::isfinite(point_[entry]) ? std::abs(point_[entry]) : 0;
-    least_move_ = total > 0 ? 0.1 * total / static_cast<double>(size()) : 1;
-    direction_ = reals_of(generator_.uniform({size()}, {.low = -1, .high = 1, .dtype = DType::float64}));
+    const Reals sizes = subject_.typical_sizes(entries_);
+    direction_ = draw_signed(size(), generator_);
+    least_move_ = infinity;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
-      const double x = point_[entries_[i]];
-      direction_[i] = std::isfinite(x) ? (direction_[i] + std::copysign(0.5, direction_[i])) *
-                                             (options_.step ? 1 : std::max(std::abs(x), least_move_))
-                                       : 0;
+      const double move = options_.step && sizes[i] > 0 ? 1 : sizes[i];
+      direction_[i] *= move;
+      if (move > 0) least_move_ = std::min(least_move_, move / 2);
     }
-    if (options_.step) least_move_ = 1;
-    least_move_ /= 2;
 
     // The sum along a direction is held to what one entry of it would be, and not to a fraction of itself.
     along_ = standard_;
@@ -129,7 +165,7 @@ class Surveyor {
   }
 
   Line line_of(Block block) {
-    return {subject_, variable_, point_, std::span(entries_).subspan(block.begin, block.size()),
+    return {subject_, point_, std::span(entries_).subspan(block.begin, block.size()),
             std::span(direction_).subspan(block.begin, block.size())};
   }
 
@@ -137,15 +173,15 @@ class Surveyor {
     if (block.size() < 2) return block.size() == 1 ? check_entry(block.begin) : void();
     ++result_.directions;
     Line line = line_of(block);
-    const Judgement judgement = judge(line, along_);
+    const Judgement judgement = judge_with_noise(line, along_);
+    result_.met_kinks |= judgement.verdict == Verdict::kink || judgement.verdict == Verdict::wrong;
     // A direction's slope can be large beside its entries, but it is they that have to be resolved.
     const bool fine = judgement.tolerance <=
                           10 * standard_.precision.resolution * std::max(along_.scale, along_.overall_scale * 1e-3) ||
                       options_.step || (judgement.numerical == 0 && line.tape_slope() == 0);
     if (judgement.verdict == Verdict::right && fine) {
-      std::fill(judged_.begin() + static_cast<std::ptrdiff_t>(block.begin),
-                judged_.begin() + static_cast<std::ptrdiff_t>(block.end), true);
-      note_sensitivity(judgement.tolerance / least_move_, 0);
+      std::ranges::fill(std::span(result_.judged).subspan(block.begin, block.size()), rows_);
+      note_sensitivity(judgement.tolerance / least_move_, variable_.scale);
       return;
     }
     // Only a single entry is ever called wrong, since a direction can cross many kinks and scales at once.
@@ -169,22 +205,21 @@ class Surveyor {
     return block.begin;
   }
 
-  Survey finish() {
-    result_.covered = std::count(judged_.begin(), judged_.end(), true);
-    return std::move(result_);
-  }
-
-  const Subject& subject_;
+  Subject& subject_;
   const Subject::Variable& variable_;
   const CheckOptions& options_;
   random::Generator& generator_;
   Standard standard_;
   Standard along_ = standard_;
-  std::vector<double> point_;
+  Reals& point_;
   std::vector<std::int64_t> entries_;
-  std::vector<bool> judged_;
+  std::int64_t rows_;
+  /// The largest entry in each row of the subject's Jacobian, and in any.
+  Reals row_scales_;
+  double largest_in_rows_ = 0;
+  int looks_at_wrong_ = most_vain_looks, looks_at_noisy_;
   std::set<std::size_t> checked_;
-  std::vector<double> direction_;
+  Reals direction_;
   /// No entry of the direction is smaller.
   double least_move_ = 1;
   bool found_wrong_ = false;
@@ -193,18 +228,15 @@ class Surveyor {
 
 }  // namespace
 
-std::int64_t Survey::count(Verdict verdict) const {
-  return std::count_if(entries.begin(), entries.end(),
-                       [&](const EntryCheck& entry) { return entry.verdict == verdict; });
-}
+double Entry::error() const { return std::isnan(tape - numerical) ? infinity : std::abs(tape - numerical); }
 
-const EntryCheck& Survey::worst() const {
-  const auto distance = [](const EntryCheck& entry) {
-    const double apart = std::abs(entry.tape - entry.numerical);
-    return entry.verdict != Verdict::wrong ? -1 : std::isnan(apart) ? infinity : apart;
-  };
-  return *std::max_element(entries.begin(), entries.end(),
-                           [&](const EntryCheck& a, const EntryCheck& b) { return distance(a) < distance(b); });
+std::int64_t Survey::count(Verdict verdict) const { return std::ranges::count(entries, verdict, &Entry::verdict); }
+
+std::int64_t Survey::covered() const { return std::accumulate(judged.begin(), judged.end(), std::int64_t{0}); }
+
+const Entry& Survey::worst() const {
+  return *std::ranges::max_element(entries, {},
+                                   [](const Entry& e) { return e.verdict == Verdict::wrong ? e.error() : -1; });
 }
 
 const Survey* first_failure(const std::vector<Survey>& surveys) {
@@ -214,28 +246,43 @@ const Survey* first_failure(const std::vector<Survey>& surveys) {
   return nullptr;
 }
 
-std::vector<Survey> survey(const Subject& subject, const CheckOptions& options, random::Generator& generator) {
+std::vector<Survey> survey(Subject& subject, const CheckOptions& options, random::Generator& generator, Aim aim) {
+  Reals point = subject.point;
   std::vector<Surveyor> surveyors;
   std::vector<std::int64_t> sizes;
   for (const Subject::Variable& variable : subject.variables)
-    sizes.push_back(surveyors.emplace_back(subject, variable, options, generator).size());
+    sizes.push_back(surveyors.emplace_back(subject, variable, point, options, generator, aim).size());
 
   // The budget goes to the smallest variables first. It counts work and not time, so that a check repeats.
-  std::int64_t budget = options.max_entries.value_or(static_cast<std::int64_t>(
-      std::clamp(work_budget / (8 * subject.work + 1), double{fewest_entries}, double{most_entries})));
+  double affordable = work_budget / (8 * subject.work + 1);
+  if (!subject.jacobian.empty())
+    affordable = std::min(affordable, double{most_jacobian_entries} / static_cast<double>(subject.outputs.size()));
+  std::int64_t budget = options.max_entries.value_or(
+      static_cast<std::int64_t>(std::clamp(affordable, double{fewest_entries}, double{most_entries})));
   std::sort(sizes.begin(), sizes.end());
   auto large = sizes.begin();
   while (large != sizes.end() && *large * (std::upper_bound(large, sizes.end(), *large) - large) <= budget)
     budget -= *large++;
-  const std::int64_t samples = large == sizes.end() ? 0 : std::min(most_samples, budget / (sizes.end() - large));
+  const std::int64_t large_count = sizes.end() - large;
+  const std::int64_t samples =
+      large_count == 0 || aim == Aim::directions ? 0 : std::min(most_samples, budget / large_count);
 
+  const auto planned = static_cast<double>(
+      std::accumulate(sizes.begin(), large, large_count * (samples + static_cast<std::int64_t>(first_blocks))));
+  double done = 0;
+  const auto advance = [&] {
+    if (options.progress) options.progress(std::min(++done / planned, 1.0));
+  };
   std::vector<Survey> surveys;
   for (Surveyor& surveyor : surveyors) {
-    surveys.push_back(large == sizes.end() || surveyor.size() < *large ? surveyor.one_by_one()
-                                                                       : surveyor.by_directions(samples));
+    if (large_count > 0 && surveyor.size() >= *large) {
+      surveys.push_back(surveyor.by_directions(samples, advance));
+    } else {
+      surveys.push_back(aim == Aim::directions ? surveyor.finish() : surveyor.one_by_one(advance));
+    }
     if (options.stop_at_first_failure && first_failure(surveys) != nullptr) break;
   }
   return surveys;
 }
 
-}  // namespace ndtape::detail
+}  // namespace ndtape::detail::checking

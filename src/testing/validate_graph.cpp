@@ -34,9 +34,7 @@ Graph reloaded(const Graph& graph) {
 
 /// A run that leaves no mark, so that assign nodes and random draws do the same each time.
 NamedArrays run_apart(const Graph& graph, const std::vector<std::string>& names, const NamedArrays& feeds) {
-  Sandbox sandbox;
-  sandbox.begin_call(false);
-  return graph.run(names, feeds);
+  return Sandbox().run(false, [&] { return graph.run(names, feeds); });
 }
 
 }  // namespace

@@ -243,13 +243,18 @@ TEST(CheckGradients, CoversALargeInputInFloat32) {
   EXPECT_THAT(to_string(check_gradients(op, {x}, {.max_entries = 8})), HasSubstr("[12345]"));
 }
 
-TEST(CheckGradients, DoesNotCountWhatKinksHideAsCovered) {
+TEST(CheckGradients, StepsOffTheKinksThatHideOtherEntries) {
   const NDArray x = noise({4000});
   x(range(0, 2000, 2)) = 0;
   const GradCheck report = check_gradients(abs, {x}, {.max_entries = 8});
   EXPECT_THAT(report, Passes());
-  EXPECT_GE(report.covered(), 2000);
-  EXPECT_LT(report.covered(), 2100);
+  EXPECT_EQ(report.covered(), 4000);
+  EXPECT_THAT(to_string(report), HasSubstr("at a point nearby"));
+  const NDArray factors = ones({4000}, DType::float64);
+  factors(777) = 0;
+  const GradCheck wrong = check_gradients([&](Arg v) { return abs(v) + scaled_sin(factors)(v); }, x, {.max_entries = 8});
+  EXPECT_EQ(wrong.culprit(), "scaled_sin");
+  EXPECT_THAT(to_string(wrong), HasSubstr("[777]"));
 }
 
 TEST(CheckGradients, RefusesBadArguments) {

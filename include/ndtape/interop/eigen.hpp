@@ -6,6 +6,7 @@
 
 #include <Eigen/Core>
 
+#include "ndtape/check/check_derivative.hpp"
 #include "ndtape/interop/exported.hpp"
 
 namespace ndtape {
@@ -17,6 +18,31 @@ using EigenStrides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
 template <class T, int Rank>
 using EigenView = Eigen::Map<std::conditional_t<std::is_const_v<T>, const EigenPlain<T, Rank>, EigenPlain<T, Rank>>,
                              Eigen::Unaligned, EigenStrides>;
+
+/// For `check_derivative`: dense, sparse and diagonal matrices, arrays and expressions. A vector type has rank 1.
+template <EigenObject M> struct PlainValues<M> {
+  using Scalar = typename M::Scalar;
+
+  static NDArray to_array(const M& m) {
+    Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> rows;
+    if constexpr (requires { m.toDense(); }) {
+      rows = m.toDense();
+    } else {
+      rows = m;
+    }
+    const Shape shape = M::IsVectorAtCompileTime ? Shape{rows.size()} : Shape{rows.rows(), rows.cols()};
+    return from_elements(rows.data(), shape, dtype_of<Scalar>);
+  }
+
+  static typename M::PlainObject from_array(const NDArray& x, const M& like) {
+    typename M::PlainObject m = like;
+    const auto* next = x.data<const Scalar>();
+    for (Eigen::Index i = 0; i < m.rows(); ++i) {
+      for (Eigen::Index j = 0; j < m.cols(); ++j) m(i, j) = *next++;
+    }
+    return m;
+  }
+};
 
 }  // namespace detail
 
