@@ -84,7 +84,7 @@ class Alone {
       if (closely) {
         Subject in_context(problem_, generator_, {.given = real_upstream});
         if (auto fault = examine(in_context, 1, moves)) {
-          fault->text += fmt::format(", for upstream gradients as large as {:.2g}, and right for those near 1",
+          fault->text += fmt::format(", for the upstream gradient of size {:.2g} that it got, but not for a random one",
                                      largest_finite(real_upstream));
           return fault;
         }

@@ -27,6 +27,7 @@ class Examination {
   const Survey* failure() const { return first_failure(surveys); }
   /// The largest error as a fraction of its variable's largest gradient.
   double relative_error() const;
+  bool is_small_gap() const { return relative_error() < 1e-3; }
   /// A few of the wrong entries, from the worst.
   std::vector<Lead> leads() const;
 

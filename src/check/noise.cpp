@@ -10,6 +10,8 @@ namespace {
 /// A sixth difference, scaled so that a jump in the middle of its points shows at its own size.
 constexpr std::array<double, 7> stencil{0.1, -0.6, 1.5, -2, 1.5, -0.6, 0.1};
 constexpr std::size_t width = stencil.size() - 1;
+/// How far to look for a solver's jumps, times max(|x|, 1).
+constexpr double far = 0.4;
 
 /// A discontinuity among the points start + k · spacing.
 struct Jump {
@@ -134,15 +136,16 @@ Judgement judge_with_noise(Line& line, const Standard& standard) {
   return second.verdict == Verdict::noisy && first.tolerance < second.tolerance ? first : second;
 }
 
-Judgement second_look(Subject& subject, Line& line, const Standard& standard, Judgement first) {
+Judgement second_look(Subject& subject, std::int64_t entry, Line& line, const Standard& standard, Judgement first,
+                      random::Generator& generator) {
   const double tape = line.tape_slope(), x = std::abs(line.position()), unit = std::max(x, 1.0);
   if (standard.fixed_step || !std::isfinite(tape) || !std::isfinite(first.numerical)) return first;
   const bool unblinded = first.verdict == Verdict::noisy && line.rule_out_still_outputs();
   Judgement result = unblinded ? judge_with_noise(line, standard) : first;
   const auto is_open = [&] { return result.verdict == Verdict::wrong || result.verdict == Verdict::noisy; };
-  const auto allow_for = [&](const Jump& jump) {
+  const auto allow_for = [&](Line& along, const Jump& jump) {
     if (jump.size == 0) return;
-    learn(subject, line, jump);
+    learn(subject, along, jump);
     result = judge_with_noise(line, standard);
   };
 
@@ -155,17 +158,30 @@ Judgement second_look(Subject& subject, Line& line, const Standard& standard, Ju
     const Jump right = finder.between(reach / 13, reach, 2 * width, 1);
     if (right.size == 0) continue;
     const Jump left = finder.between(-reach / 13, -reach, 2 * width, 1);
-    allow_for(left.size < right.size ? left : right);
+    allow_for(line, left.size < right.size ? left : right);
   }
   // A solver jumps only where it takes one more iteration, which may be far off, and it leaves only a small gap.
   const double scale = std::max(standard.scale, std::abs(result.numerical));
-  if (is_open() && std::abs(tape - result.numerical) <= 3e-3 * scale) {
-    const double ceiling = 1e-4 * std::min(scale * unit, line.probe(0.4 * unit).size);
-    allow_for(finder.between(-0.4 * unit, 0.4 * unit, 64, 3, ceiling));
+  const auto is_small_gap = [&] { return is_open() && std::abs(tape - result.numerical) <= 3e-3 * scale; };
+  const double ceiling = is_small_gap() ? 1e-4 * std::min(scale * unit, line.probe(far * unit).size) : 0;
+  if (is_small_gap()) allow_for(line, finder.between(-far * unit, far * unit, 64, 3, ceiling));
+  if (is_small_gap() && result.verdict == Verdict::wrong) {
+    // One entry may have too little say in the number of iterations.
+    const std::vector<std::int64_t> entries = subject.picked(subject.variable_of(entry));
+    Reals point = subject.point;
+    for (int tries = 0; tries < 2 && entries.size() > 1 && is_small_gap(); ++tries) {
+      Reals direction = draw_signed(std::ssize(entries), generator);
+      for (std::size_t i = 0; i < entries.size(); ++i) direction[i] *= std::max(std::abs(point[entries[i]]), 1.0) / 1.5;
+      Line across(subject, point, entries, direction);
+      allow_for(across, JumpFinder(across, standard, 1e-3).between(-far, far, 64, 2, ceiling));
+    }
   }
 
   if (result.verdict != Verdict::wrong) return result;
   result.tolerance += slack(line, standard, result);
+  // A solver's error is spread evenly, so by default an entry with four right digits is held only to the largest one.
+  if (standard.rtol == standard.precision.match)
+    result.tolerance = std::max(result.tolerance, std::min(standard.rtol * scale, 1e-4 * std::abs(result.numerical)));
   if (std::abs(tape - result.numerical) <= result.tolerance) {
     const double resolution = (line.is_noisy() ? standard.for_noise() : standard).precision.resolution;
     result.verdict = result.tolerance <= resolution * scale ? Verdict::right : Verdict::noisy;

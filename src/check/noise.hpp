@@ -11,6 +11,7 @@ Judgement judge_with_noise(Line& line, const Standard& standard);
 
 /// Judges one entry again, in the light of the jumps in the function and the roughness of its claimed slope. Noise that
 /// it finds is kept in the subject.
-Judgement second_look(Subject& subject, Line& line, const Standard& standard, Judgement first);
+Judgement second_look(Subject& subject, std::int64_t entry, Line& line, const Standard& standard, Judgement first,
+                      random::Generator& generator);
 
 }  // namespace ndtape::detail::checking

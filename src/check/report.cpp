@@ -169,7 +169,7 @@ std::string describe_coverage(const Examination& examination) {
 
 std::string describe_small_gap(const Examination& examination) {
   const double gap = examination.relative_error();
-  if (!(gap < 1e-3) || examination.subject().problem.noise > 0) return "";
+  if (!examination.is_small_gap() || examination.subject().problem.noise > 0) return "";
   return report_line("note",
                      fmt::format("a gap of only {:.0e} looks like a solver's tolerance or a rounded constant; if "
                                  "the function is solved to a tolerance, give that as noise",

@@ -107,7 +107,7 @@ class Surveyor {
     const Verdict first = judgement.verdict;
     int& looks = first == Verdict::wrong ? looks_at_wrong_ : looks_at_noisy_;
     if (first == Verdict::right || first == Verdict::kink || looks == 0) return judgement;
-    judgement = second_look(subject_, line, standard, judgement);
+    judgement = second_look(subject_, entry, line, standard, judgement, generator_);
     if (judgement.verdict == first) --looks;
     return judgement;
   }
