@@ -51,7 +51,7 @@ class Inquiry {
         generator_(generator),
         trace_(subject_),
         shares_(subject_, trace_, failed.leads()),
- is_small_gap_(failed.is_small_gap()) {}
+        is_small_gap_(failed.is_small_gap()) {}
 
   Diagnosis run() {
     // A wrong second derivative is most often the fault of an op's whole rule, and not of what that rule calls.
@@ -110,7 +110,9 @@ class Inquiry {
            std::abs(op.worst_share) < 0.2 * std::abs(op.share)
                ? fmt::format(": its gradient is off by too little to show in one call, and that adds up over {}",
                              op.calls)
-               : is_small_gap_ ? ": its gradient is off by too little to show by itself" : ": its gradient passes by itself, but not as its inputs move here; look for a tie or a kink"});
+           : is_small_gap_
+               ? ": its gradient is off by too little to show by itself"
+               : ": its gradient passes by itself, but not as its inputs move here; look for a tie or a kink"});
     }
     for (const Fault& fault : faults) {
       Suspect suspect = accuse(fault, trace_, !lower_orders_.empty());

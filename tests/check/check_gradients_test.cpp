@@ -52,6 +52,56 @@ TEST(CheckGradients, IsNotOkWhereItCouldTellNothing) {
   EXPECT_THAT(text(square, zeros({0})), HasSubstr("no floating"));
 }
 
+TEST(CheckGradients, IsInconclusiveWhereItCouldTellLittle) {
+  const auto f = [](Arg x) { return sum(sin(x)) + 1e14; };
+  const GradCheck large = check_gradients(f, noise({10'000}));
+  EXPECT_TRUE(large.inconclusive());
+  EXPECT_THAT(large, Not(Passes()));
+  EXPECT_THAT(to_string(large),
+              AllOf(HasSubstr("inconclusive"), HasSubstr("were not examined"), Not(HasSubstr("limit"))));
+
+  const auto first_of = [](std::int64_t clear) {
+    return [=](Arg x) { return stack({sum(sin(x(range(0, clear)))), sum(sin(x(range(clear, none)))) + 1e18}); };
+  };
+  EXPECT_TRUE(check_gradients(first_of(2), noise({10})).inconclusive());
+  const GradCheck most = check_gradients(first_of(8), noise({10}));
+  EXPECT_THAT(most, Passes());
+  EXPECT_THAT(to_string(most), AllOf(HasSubstr("8 entries are right, 2 are too noisy"),
+                                     HasSubstr("would have shown in the entries that are right")));
+  const auto two_inputs = [](Arg x, Arg y) { return stack({sum(sin(x)), sum(sin(y)) + 1e18}); };
+  EXPECT_THAT(to_string(check_gradients(two_inputs, {noise({10}), noise({2})})), HasSubstr("no entry of input 1"));
+}
+
+TEST(CheckGradients, ShowsAScalarFunctionsOwnGradient) {
+  const GradCheck report = check_gradients([](Arg x) { return sum(x * x); }, array({3.0, -5.0}));
+  EXPECT_EQ(report.entries()[0].tape, 6);
+  EXPECT_NEAR(report.entries()[1].numerical, -10, 1e-9);
+  const auto deaf = custom_op("deaf", sin, [](Arg, Arg, Arg x) { return cos(x); });
+  EXPECT_THAT(to_string(check_gradients(deaf, scalar(1.0))), HasSubstr("ignores the upstream gradient"));
+}
+
+TEST(CheckGradients, SaysWhereValuesWereRounded) {
+  EXPECT_THAT(to_string(check_gradients([](Arg x) { return sin(x.astype(DType::float32)); }, noise({3}))),
+              HasSubstr("rounded to float32 on the way, first by astype"));
+  const auto op = custom_op(
+      "single", [](Arg x) { return sin(x.astype(DType::float32)).astype(DType::float64); },
+      [](Arg g, Arg, Arg x) { return g * cos(x); });
+  EXPECT_THAT(to_string(check_gradients([&](Arg x) { return exp(op(x)); }, noise({3}))), HasSubstr("inside single"));
+  EXPECT_THAT(to_string(check_gradients(sin, noise({3}, DType::float32))), Not(HasSubstr("float32")));
+}
+
+TEST(CheckGradients, ReportsItsProgress) {
+  for (const std::int64_t entries : {4, 100}) {
+    std::vector<double> shares;
+    const auto note = [&](double share) { shares.push_back(share); };
+    EXPECT_THAT(check_gradients(sin, noise({20}), {.order = 2, .max_entries = entries, .progress = note}), Passes());
+    EXPECT_TRUE(std::ranges::is_sorted(shares));
+    EXPECT_GT(shares.front(), 0);
+    EXPECT_LT(shares.front(), 0.2);
+    EXPECT_EQ(shares.back(), 1);
+  }
+}
+
 TEST(CheckGradients, PassesAFlatFunctionButNotOneThatClaimsASlope) {
   EXPECT_THAT(check_gradients(floor, {array({0.5, 7.25})}), Passes());
   EXPECT_THAT(check_gradients([](Arg x) { return argmax(x) + 1.0; }, {noise({3})}), Passes());
@@ -252,7 +302,8 @@ TEST(CheckGradients, StepsOffTheKinksThatHideOtherEntries) {
   EXPECT_THAT(to_string(report), HasSubstr("at a point nearby"));
   const NDArray factors = ones({4000}, DType::float64);
   factors(777) = 0;
-  const GradCheck wrong = check_gradients([&](Arg v) { return abs(v) + scaled_sin(factors)(v); }, x, {.max_entries = 8});
+  const GradCheck wrong =
+      check_gradients([&](Arg v) { return abs(v) + scaled_sin(factors)(v); }, x, {.max_entries = 8});
   EXPECT_EQ(wrong.culprit(), "scaled_sin");
   EXPECT_THAT(to_string(wrong), HasSubstr("[777]"));
 }

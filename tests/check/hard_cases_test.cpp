@@ -30,6 +30,20 @@ NDArray hidden_float_sin(Arg x) {
       [](Arg g, Arg, Arg v) { return g * cos(v); })(x);
 }
 
+/// A kernel that takes only float32, so that the check cannot widen the function around it.
+const CustomOp relu32 = custom_op(
+    "relu32", [](Arg x) { return relu(x); }, [](Arg g, Arg, Arg x) { return g * (x > 0); },
+    {.dtypes = {DType::float32}});
+
+/// (1 − cos t) / t², which loses half of its digits at small angles, with the slope from its series.
+const CustomOp versine_ratio = custom_op(
+    "versine_ratio", [](Arg t) { return (1 - cos(t)) / (t * t); },
+    [](Arg g, Arg, Arg t) { return g * (pow(t, 3) / 180 - t / 12); });
+
+std::function<NDArray()> between(double low, double high) {
+  return [=] { return random::uniform({6}, DType::float64) * (high - low) + low; };
+}
+
 std::function<NDArray()> at(const std::vector<double>& values) {
   return [values] { return array(values); };
 }
@@ -102,6 +116,17 @@ const std::vector<Case> cases = {
      [](Arg x) {
        return mean(square(relu(matmul(relu(matmul(x, sin(counting({6, 200})))), cos(counting({200, 50}))))));
      }},
+    {"Float32ReluNetwork",
+     [](Arg x) {
+       const NDArray w = sin(square(counting({24, 24}))).astype(DType::float32) * 0.4;
+       return mean(square(relu32(matmul(relu32(matmul(x, w)), w))));
+     },
+     [] {
+       return random::normal({1, 24}, DType::float32);
+     }},
+    {"SmallAngles", [](Arg t) { return (1 - cos(t)) / (t * t); }, between(1e-3, 1e-2)},
+    {"SmallAnglesInsideAnOp", versine_ratio, between(1e-3, 1e-2)},
+    {"NaiveExpm1", [](Arg t) { return (exp(t) - 1) / t; }, between(1e-5, 1e-4)},
     {"Float32Inside", [](Arg x) { return tanh(x.astype(DType::float32)).astype(DType::float64); }},
     {"Float32Hidden", hidden_float_sin},
     {"Float16Inside", [](Arg x) { return square(x.astype(DType::float16)); }, [] { return noise({6}); }, false},

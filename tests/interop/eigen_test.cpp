@@ -1,11 +1,55 @@
 #include "ndtape/interop/eigen.hpp"
 
+#include <Eigen/SparseCore>
+
 #include "ndtape/core/workspace.hpp"
 #include "ndtape/minimal.hpp"
 #include "support/arrays.hpp"
 
 namespace ndtape::test {
 namespace {
+
+TEST(CheckDerivativeOfEigen, TakesVectorsMatricesAndExpressions) {
+  const Eigen::Matrix<double, 2, 3> a{{1, 2, 3}, {4, 5, 7}};
+  const auto product = [&](const Eigen::Vector3d& x) { return a * x; };
+  EXPECT_TRUE(check_derivative(
+                  product, [&](const Eigen::Vector3d&) { return a; }, Eigen::Vector3d::Ones())
+                  .ok());
+  const auto transposed = [&](const Eigen::Vector3d&) { return a.transpose(); };
+  EXPECT_THAT(error_of([&] { (void)check_derivative(product, transposed, Eigen::Vector3d(1, 2, 3)); }),
+              Says("check_derivative", "looks transposed"));
+
+  const auto bilinear = [&](const Eigen::MatrixXd& x) { return (x.array() * x.array() * a.array()).sum(); };
+  const auto gradient = [&](const Eigen::MatrixXd& x) { return 2 * x.array() * a.array(); };
+  EXPECT_TRUE(check_derivative(bilinear, gradient, Eigen::MatrixXd(a / 3)).ok());
+
+  const auto sines = [](const Eigen::VectorXf& x) { return x.array().sin(); };
+  const auto diagonal = [](const Eigen::VectorXf& x) {
+    return Eigen::DiagonalMatrix<float, Eigen::Dynamic>(x.array().cos().matrix());
+  };
+  EXPECT_TRUE(check_derivative(sines, diagonal, Eigen::VectorXf::LinSpaced(4, 0, 1)).ok());
+}
+
+TEST(CheckDerivativeOfEigen, FindsAWrongEntryOfASparseJacobian) {
+  constexpr int size = 40;
+  Eigen::SparseMatrix<double> stiffness(size, size);
+  for (int i = 0; i < size; ++i) {
+    stiffness.insert(i, i) = 2;
+    if (i > 0) stiffness.insert(i, i - 1) = -1;
+  }
+  const auto residual = [&](const Eigen::VectorXd& u) -> Eigen::VectorXd { return stiffness * u + u.cwiseAbs2(); };
+  const auto check = [&](int nonlinear_nodes) {
+    const auto jacobian = [&](const Eigen::VectorXd& u) {
+      Eigen::SparseMatrix<double> tangent = stiffness;
+      for (int i = 0; i < nonlinear_nodes; ++i) tangent.coeffRef(i, i) += 2 * u[i];
+      return tangent;
+    };
+    return check_derivative(residual, jacobian, Eigen::VectorXd::LinSpaced(size, 1, 2));
+  };
+  EXPECT_TRUE(check(size).ok());
+  EXPECT_EQ(check(size - 1).count(Verdict::wrong), 1);
+  EXPECT_THAT(to_string(check(size - 1)), ::testing::HasSubstr("[39, 39]  given 2.0000  numerical 6.0000"));
+}
 
 TEST(ToEigen, ReadsEveryLayoutInPlace) {
   const NDArray x = counting({3, 4});
