@@ -73,13 +73,13 @@ class Alone {
 
   /// `traced` is null for a built-in op. `moves` may be null. With `closely`, the real upstream gradient is tried too.
   std::optional<Fault> check(int order, const CustomCall* traced, const std::vector<Reals>* moves, bool closely) {
-    Subject subject(problem_, generator_);
+    Subject subject(problem_, generator_, {.given = traced != nullptr ? weights_of(*traced, true) : Reals()});
     hides_float32 = subject.rounded_to && subject.rounded_by.empty();
     if (subject.backward_error) return Fault{.text = fmt::format(": {}", subject.backward_error->cause()), .size = 1};
     if (!subject.repeats()) return std::nullopt;
     if (auto fault = examine(subject, 1, moves)) return fault;
     if (traced != nullptr) {
-      const Reals real_upstream = upstream_of(*traced);
+      const Reals real_upstream = weights_of(*traced, false);
       if (auto fault = compare_with_context(subject, *traced, real_upstream)) return fault;
       if (closely) {
         Subject in_context(problem_, generator_, {.given = real_upstream});
@@ -150,15 +150,17 @@ class Alone {
     Line line(subject, point, entries, direction);
     const Judgement along = judge_with_noise(line, Standard(subject, errors, options_));
     const double apart = std::abs(line.tape_slope() - along.numerical) + along.tolerance;
-    return (masked && along.verdict != Verdict::wrong) || (errors < infinity && apart < 1e-3 * errors);
+    return along.verdict != Verdict::wrong && (masked || (errors < infinity && apart < 1e-3 * errors));
   }
 
-  Reals upstream_of(const CustomCall& traced) const {
+  /// The real upstream gradient, or a random one. An output that got none, such as a statistic, may have no rule.
+  Reals weights_of(const CustomCall& traced, bool at_random) const {
     Reals weights;
     for (std::size_t i = 0; i < traced.outputs.size(); ++i) {
       if (!is_inexact(call_.outputs[i].dtype())) continue;
       const std::size_t end = weights.size() + traced.outputs[i].size();
-      weights.insert(weights.end(), traced.upstream[i].begin(), traced.upstream[i].end());
+      const Reals own = at_random ? draw_signed(std::ssize(traced.upstream[i]), generator_) : traced.upstream[i];
+      weights.insert(weights.end(), own.begin(), own.end());
       weights.resize(end);
     }
     return weights;

@@ -50,6 +50,7 @@ GradCheck run_derivative_check(ArrayFunction f, ArrayFunction derivative, const 
   problem.jacobian = [&](const Arrays& at, const Arrays& y) {
     const Arrays given =
         sandbox.run(options.replay, [&] { return Arrays{real_values(derivative(at[0]), "the derivative")}; });
+    if (y[0].size() == 0 && x.size() > 0) fail(caller, "the function has no outputs");
     check_shape(given[0].shape(), y[0].shape(), x.shape());
     return reals_of(given[0]);
   };

@@ -55,11 +55,11 @@ void Examination::check_ties(const CheckOptions& options) {
 // One entry on a kink spoils a whole direction. A rule that is wrong for other entries is wrong a little way off too.
 void Examination::step_off_the_kinks(const CheckOptions& options, random::Generator& generator) {
   const Subject& subject = *subject_;
-  const double distance = Precision(subject.epsilon).resolution * 5;
+  const double distance = std::min(10 * Precision(subject.epsilon).resolution, 0.3);
   Reals point = subject.point;
   for (const Subject::Variable& variable : subject.variables) {
     const std::vector<std::int64_t> entries = subject.picked(variable);
-    const Reals sizes = subject.typical_sizes(entries), draws = draw_signed(std::ssize(entries), generator);
+    const Reals sizes = subject.typical_sizes(entries, 1), draws = draw_signed(std::ssize(entries), generator);
     // Away from zero, and from zero upwards, since that is where most domains end.
     for (std::size_t i = 0; i < entries.size(); ++i)
       point[entries[i]] += (point[entries[i]] < 0 ? -distance : distance) * sizes[i] * std::abs(draws[i]);

@@ -73,6 +73,8 @@ Judgement conclude(double tape, const Sides& sides, const Standard& standard) {
                               standard.precision.resolution * std::max(standard.scale, std::abs(side.value)) &&
                           std::max(left.error, right.error) > 1e4 * side.error;
     smooth.smooth = !lopsided;
+    // One side may be exact at steps that on the other side cross a kink.
+    if (!lopsided) smooth.step = std::min({smooth.step, left.step, right.step});
     if (!lopsided || both_object) return smooth;
     return {smooth.verdict == Verdict::right ? Verdict::kink : Verdict::noisy, smooth.numerical, smooth.tolerance,
             smooth.step};

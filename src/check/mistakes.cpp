@@ -162,7 +162,9 @@ class RuleReader {
   /// A fault in one output can look like a factor in the weighted sum, but not like the same factor twice.
   bool holds_for_other_weights(double factor) {
     if (subject_.outputs.size() == 1) return true;
-    const Subject other(subject_.problem, generator_);
+    Reals weights = draw_signed(std::ssize(subject_.weights), generator_);
+    for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = subject_.weights[i] == 0 ? 0 : weights[i];
+    const Subject other(subject_.problem, generator_, {.given = weights});
     if (other.backward_error) return false;
     Reals point = other.point;
     Line line(other, point, {&failure_.worst().position, 1});

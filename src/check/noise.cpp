@@ -93,36 +93,58 @@ void learn(Subject& subject, Line& line, const Jump& jump) {
   }
 }
 
-/// How far the claimed slope strays from a smooth curve around a step. The middle is left out, so that a fault at the
-/// very point cannot excuse itself.
-double roughness(Line& line, double middle, double spacing) {
-  constexpr int reach = 4;
-  Reals slopes;
-  for (int k = -reach; k <= reach; ++k) {
-    slopes.push_back(k != 0
-                         ? line.tape_slope_at(middle + k * spacing)
-                         : (line.tape_slope_at(middle - spacing / 32) + line.tape_slope_at(middle + spacing / 32)) / 2);
+/// The checked slope at nine even steps around one. The middle value is taken from its close neighbours, so that a
+/// fault at the very point cannot excuse itself.
+struct Profile {
+  Profile(Line& line, double middle, double spacing) {
+    const auto at = [&](double k) { return line.tape_slope_at(middle + k * spacing); };
+    std::array<double, 9> s{at(-4), at(-3), at(-2), at(-1), (at(-0.03) + at(0.03)) / 2, at(1), at(2), at(3), at(4)};
+    // Boole's rule.
+    bend = (7 * (s[0] + s[8]) + 32 * (s[1] + s[3] + s[5] + s[7]) + 12 * (s[2] + s[6]) + 14 * s[4]) / 180 - s[4];
+    for (std::size_t k = 0; k + 4 < s.size(); ++k) {
+      const double size = std::abs(s[k] - 4 * s[k + 1] + 6 * s[k + 2] - 4 * s[k + 3] + s[k + 4]) / 3;
+      if (std::isfinite(size)) roughness = std::max(roughness, size);
+    }
   }
-  double largest = 0;
-  for (auto s = slopes.begin(); s + 4 < slopes.end(); ++s) {
-    const double size = std::abs(s[0] - 4 * s[1] + 6 * s[2] - 4 * s[3] + s[4]) / 3;
-    if (std::isfinite(size)) largest = std::max(largest, size);
-  }
-  return largest;
+
+  /// The mean over the interval less the value in its middle.
+  double bend;
+  /// How far it strays from a smooth curve.
+  double roughness = 0;
+};
+
+/// The round-off in the checked slope, as where its formula cancels at a small angle. It shows on both sides, at a
+/// spacing far below the steps at which the function was found smooth.
+double slope_round_off(Line& line, const Standard& standard, const Judgement& judgement) {
+  const double x = std::abs(line.position());
+  const double spacing = std::min(x > 0 ? x / 100 : infinity, judgement.step / 64);
+  const double right = Profile(line, 5 * spacing, spacing).roughness,
+               left = Profile(line, -5 * spacing, spacing).roughness;
+  const double roughness = std::min(left + right, 8 * std::min(left, right));
+  // More than the function's own size or noise accounts for is garbage.
+  const Probe probe = line.probe(judgement.step);
+  const double most =
+      std::max(standard.precision.resolution * probe.size / std::max(x, 1.0), x > 0 ? 8 * probe.noise / x : 0);
+  return std::min(2 * roughness, most);
 }
 
-/// What the claimed slope itself leaves open.
-double slack(Line& line, const Standard& standard, const Judgement& judgement) {
-  const double x = std::abs(line.position());
-  double open = 0;
-  // Cancellation that puts noise in a value puts it in the derivative too, at most by about noise / x.
-  if (line.is_noisy() && x > 0)
-    open = std::min(2 * roughness(line, 0, x / 100), 8 * line.probe(judgement.step).noise / x);
-  // Steps that must stay above the noise may cross kinks, and then measure a mean of the slopes around the point.
-  // The two larger steps behind an estimate count for less.
-  if (line.is_noisy() || standard.precision.epsilon > 1e-10)
-    open += 2 * roughness(line, 0, judgement.step / 2) + roughness(line, 0, judgement.step * 2) / 2;
-  return open;
+/// Steps that must stay above the noise may cross kinks, and then measure a mean of the slopes around the point. So the
+/// checked slope's own mean is held against them. Returns 0 where that confirms the gap, and otherwise the doubt left.
+double doubt_from_kinks(Line& line, const Judgement& judgement) {
+  const double gap = line.tape_slope() - judgement.numerical;
+  double doubt = infinity;
+  for (const double factor : {1.0, 8.0, 1.0 / 8, 1.0 / 64}) {
+    const double step = judgement.step * factor;
+    const Probe probe = line.probe(step);
+    const Profile profile(line, 0, step / 4);
+    const double apart = line.tape_slope() + profile.bend - probe.central;
+    const double tolerance = 2 * profile.roughness + probe.noise / step;
+    if (!std::isfinite(apart + tolerance)) continue;
+    if (std::abs(apart) > tolerance && apart / gap > 0.5) return 0;
+    doubt = std::min(doubt, tolerance);
+  }
+  // At the edge of the domain there is no interval to take a mean over.
+  return doubt < infinity ? std::max(doubt, std::abs(gap)) : 0;
 }
 
 }  // namespace
@@ -178,7 +200,8 @@ Judgement second_look(Subject& subject, std::int64_t entry, Line& line, const St
   }
 
   if (result.verdict != Verdict::wrong) return result;
-  result.tolerance += slack(line, standard, result);
+  result.tolerance += slope_round_off(line, standard, result);
+  if (line.is_noisy() || standard.precision.epsilon > 1e-10) result.tolerance += doubt_from_kinks(line, result);
   // A solver's error is spread evenly, so by default an entry with four right digits is held only to the largest one.
   if (standard.rtol == standard.precision.match)
     result.tolerance = std::max(result.tolerance, std::min(standard.rtol * scale, 1e-4 * std::abs(result.numerical)));

@@ -298,13 +298,13 @@ std::vector<std::int64_t> Subject::picked(const Variable& variable) const {
   return entries;
 }
 
-Reals Subject::typical_sizes(std::span<const std::int64_t> entries) const {
+Reals Subject::typical_sizes(std::span<const std::int64_t> entries, double least) const {
   double total = 0;
   for (const std::int64_t entry : entries) total += std::isfinite(point[entry]) ? std::abs(point[entry]) : 0;
-  const double least = total > 0 ? 0.1 * total / static_cast<double>(entries.size()) : 1;
+  const double floor = total > 0 ? least * total / static_cast<double>(entries.size()) : 1;
   Reals sizes;
   for (const std::int64_t entry : entries)
-    sizes.push_back(std::isfinite(point[entry]) ? std::max(std::abs(point[entry]), least) : 0);
+    sizes.push_back(std::isfinite(point[entry]) ? std::max(std::abs(point[entry]), floor) : 0);
   return sizes;
 }
 

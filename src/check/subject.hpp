@@ -93,7 +93,8 @@ class Subject {
   /// The entries of a variable that its mask picks.
   std::vector<std::int64_t> picked(const Variable& variable) const;
   /// What each entry's moves are in proportion to, so that small and large ones both stay in their own range.
-  Reals typical_sizes(std::span<const std::int64_t> entries) const;
+  /// None is below the fraction `least` of their mean.
+  Reals typical_sizes(std::span<const std::int64_t> entries, double least = 0.1) const;
   /// How far an output may be off for other reasons than its last rounding.
   double noise_of(std::size_t output) const;
   double stated_noise_of(std::size_t output) const;

@@ -21,7 +21,7 @@ constexpr int most_directions = 24;
 /// The most entries of a Jacobian to judge one by one.
 constexpr std::int64_t most_jacobian_entries = 1 << 18;
 /// After so many second looks at a variable have left their verdict as it was, further ones are not worth their cost.
-constexpr int most_vain_looks = 3;
+constexpr int most_vain_looks = 4;
 
 class Surveyor {
  public:
@@ -56,18 +56,27 @@ class Surveyor {
     return finish();
   }
 
-  Survey by_directions(std::int64_t samples, FunctionRef<void()> advance) {
+  /// `spare` is how many entries that directions cannot judge may be checked one by one after all.
+  Survey by_directions(std::int64_t samples, std::int64_t& spare, FunctionRef<void()> advance) {
     for (const std::int64_t i : generator_.integers(0, size(), {samples}).to_vector<std::int64_t>()) {
       if (!stopped()) check_entry(static_cast<std::size_t>(i));
       advance();
     }
-    draw_direction();
+    draw_direction(0.1);
     std::deque<Block> blocks;
     for (std::size_t i = 0; i < first_blocks; ++i)
       blocks.push_back({entries_.size() * i / first_blocks, entries_.size() * (i + 1) / first_blocks});
     for (; !blocks.empty() && result_.directions < most_directions && !found_wrong_; blocks.pop_front()) {
       check_block(blocks.front(), blocks);
       if (result_.directions <= static_cast<int>(first_blocks)) advance();
+    }
+    // With few digits, a direction cannot get below the kinks that it crosses, where a single entry can.
+    const std::int64_t open = std::ranges::count(result_.judged, 0);
+    if (!found_wrong_ && subject_.epsilon > 1e-10 && open <= spare && 2 * result_.count(Verdict::noisy) < samples) {
+      spare -= open;
+      for (std::size_t i = 0; i < entries_.size() && !found_wrong_; ++i) {
+        if (result_.judged[i] == 0) check_entry(i);
+      }
     }
     return finish();
   }
@@ -144,8 +153,8 @@ class Surveyor {
     result_.judged[position] = std::max(result_.judged[position], judged);
   }
 
-  void draw_direction() {
-    const Reals sizes = subject_.typical_sizes(entries_);
+  void draw_direction(double least) {
+    const Reals sizes = subject_.typical_sizes(entries_, least);
     direction_ = draw_signed(size(), generator_);
     least_move_ = infinity;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
@@ -183,6 +192,12 @@ class Surveyor {
       std::ranges::fill(std::span(result_.judged).subspan(block.begin, block.size()), rows_);
       note_sensitivity(judgement.tolerance / least_move_, variable_.scale);
       return;
+    }
+    // Small entries that move further rise further above the noise, at the risk of leaving their range.
+    if ((judgement.verdict == Verdict::right || judgement.verdict == Verdict::noisy) &&
+        !std::exchange(widened_, true)) {
+      draw_direction(1);
+      return waiting.push_back(block);
     }
     // Only a single entry is ever called wrong, since a direction can cross many kinks and scales at once.
     if (judgement.verdict == Verdict::wrong) check_entry(bisect(block, judgement.step > 0 ? judgement.step : 1e-3));
@@ -222,7 +237,7 @@ class Surveyor {
   Reals direction_;
   /// No entry of the direction is smaller.
   double least_move_ = 1;
-  bool found_wrong_ = false;
+  bool widened_ = false, found_wrong_ = false;
   Survey result_;
 };
 
@@ -259,6 +274,7 @@ std::vector<Survey> survey(Subject& subject, const CheckOptions& options, random
     affordable = std::min(affordable, double{most_jacobian_entries} / static_cast<double>(subject.outputs.size()));
   std::int64_t budget = options.max_entries.value_or(
       static_cast<std::int64_t>(std::clamp(affordable, double{fewest_entries}, double{most_entries})));
+  auto spare = static_cast<std::int64_t>(options.max_entries ? 0 : std::min(8 * affordable, 8.0 * most_entries));
   std::sort(sizes.begin(), sizes.end());
   auto large = sizes.begin();
   while (large != sizes.end() && *large * (std::upper_bound(large, sizes.end(), *large) - large) <= budget)
@@ -276,7 +292,7 @@ std::vector<Survey> survey(Subject& subject, const CheckOptions& options, random
   std::vector<Survey> surveys;
   for (Surveyor& surveyor : surveyors) {
     if (large_count > 0 && surveyor.size() >= *large) {
-      surveys.push_back(surveyor.by_directions(samples, advance));
+      surveys.push_back(surveyor.by_directions(samples, spare, advance));
     } else {
       surveys.push_back(aim == Aim::directions ? surveyor.finish() : surveyor.one_by_one(advance));
     }

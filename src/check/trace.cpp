@@ -83,8 +83,8 @@ class Tracing final : public Numbering {
   void left() noexcept override { scopes_.pop_back(); }
 
   void gave_gradient(const Backward& backward, int input, const NDArray& gradient) override {
-    if (forward_ || scopes_.size() != 1) return;
-    const OpDef& op = *scopes_[0];
+    if (forward_ || scopes_.empty()) return;
+    const OpDef& op = *scopes_.back();
     if (trace_.first_non_finite.empty() && flaws_of(gradient) != 0) trace_.first_non_finite = op.name;
     const std::int64_t* place = op.form == OpDef::Form::custom ? places_.find(backward.output(0)) : nullptr;
     if (place == nullptr) return;

@@ -150,6 +150,11 @@ TEST(CheckDerivative, RefusesBadArguments) {
   EXPECT_THAT(error_with([](Rows& j) { j[1].pop_back(); }), Says("check_derivative", "row 1 has 2"));
   EXPECT_THAT(error_with([](Rows&) {}, {.order = 2}), Says("check_derivative", "Hessian"));
   EXPECT_THAT(error_with([](Rows&) {}, {.noise = -1}), Says("check_derivative", "noise"));
+  const auto nothing = [](const Doubles&) { return Doubles{}; };
+  EXPECT_THAT(error_of([&] {
+                (void)check_derivative(nothing, nothing, {1, 2});
+              }),
+              Says("check_derivative", "no outputs"));
   const auto same = [](const Doubles& x) { return x; };
   EXPECT_TRUE(check_derivative(same, same, Doubles{}).inconclusive());
 }

@@ -194,6 +194,13 @@ TEST(CheckGradients, KeepsToTheOwnPrecisionOfAnOpThatTakesNoOther) {
   }
 }
 
+TEST(CheckGradients, FindsAWrongSlopeCloseToAKinkInFloat32) {
+  const auto op = custom_op(
+      "steep", [](Arg x) { return relu(x); }, [](Arg g, Arg, Arg x) { return g * (x > 0) * 1.1; },
+      {.dtypes = {DType::float32}});
+  EXPECT_EQ(check_gradients(op, array({-1e-6F, 2e-6F, 1e-3F})).count(Verdict::wrong), 2);
+}
+
 TEST(CheckGradients, TakesSeveralOutputsAndSkipsIntegers) {
   const auto f = [](Arg x, Arg index) { return std::tuple(take(x, index, 0), argmax(x), scaled_sin(scalar(1.0))(x)); };
   const GradCheck report = check_gradients(f, {noise({3}), array({2, 0})});

@@ -58,6 +58,14 @@ TEST(Culprits, DoNotIncludeAnOpWhoseRuleIsNeverUsed) {
   EXPECT_THAT(check_gradients(f, noise({3})), Passes());
 }
 
+TEST(Culprits, DoNotIncludeARuleThatIgnoresAnUnusedOutput) {
+  const auto op = custom_op(
+      "with_statistic", [](Arg x) { return std::pair(sin(x), mean(x)); },
+      [](Arg g, Arg, Arg, Arg, Arg x) { return g * cos(x); });
+  EXPECT_THAT(check_gradients([&](Arg x) { return op.run({x})[0]; }, noise({3})), Passes());
+  EXPECT_EQ(check_gradients([&](Arg x) { return op.run({x}); }, noise({3})).culprit(), "with_statistic");
+}
+
 TEST(Culprits, DoNotIncludeARuleThatReliesOnSymmetricInputs) {
   // The forward reads one triangle, and the backward spreads the gradient over both.
   const auto op = custom_op(

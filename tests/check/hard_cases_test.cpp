@@ -126,6 +126,10 @@ const std::vector<Case> cases = {
      }},
     {"SmallAngles", [](Arg t) { return (1 - cos(t)) / (t * t); }, between(1e-3, 1e-2)},
     {"SmallAnglesInsideAnOp", versine_ratio, between(1e-3, 1e-2)},
+    {"CancellationInTheRule",
+     custom_op(
+         "sinc", [](Arg x) { return sin(x) / x; }, [](Arg g, Arg y, Arg x) { return g * (cos(x) - y) / x; }),
+     between(2e-6, 1e-5)},
     {"NaiveExpm1", [](Arg t) { return (exp(t) - 1) / t; }, between(1e-5, 1e-4)},
     {"Float32Inside", [](Arg x) { return tanh(x.astype(DType::float32)).astype(DType::float64); }},
     {"Float32Hidden", hidden_float_sin},
