@@ -63,7 +63,7 @@ class Inquiry {
     std::ranges::stable_sort(suspects_, std::greater(), [](const Suspect& s) { return std::abs(s.share.value_or(0)); });
     double explained = shares_.measurable() || suspects_.empty() ? 0 : 1;
     for (const Suspect& suspect : suspects_) explained += suspect.share.value_or(0);
-    if (explained >= 0.5) return verdict_on(suspects_);
+    if (explained >= (subject_.epsilon > 1e-10 ? 0.2 : 0.5)) return verdict_on(suspects_);
 
     const Suspects minor = std::exchange(suspects_, {});
     const Audit audit = audit_built_in_ops(subject_, trace_, 1, options_, generator_);
@@ -103,8 +103,12 @@ class Inquiry {
     std::map<std::string, std::int64_t> worst_calls;
     for (const auto& [name, op] : shares) worst_calls[name] = op.worst_place;
     std::vector<Fault> faults = audit_custom_ops(subject_, trace_, 1, options_, generator_, worst_calls).faults;
+    double proven = 0;
+    for (const Fault& fault : faults) proven += shares.contains(fault.op) ? std::abs(shares.at(fault.op).share) : 0;
     for (const auto& [name, op] : shares) {
       if (std::ranges::count(faults, name, &Fault::op) > 0) continue;
+      // With few digits the steps are large, and a right op gets a share from the kinks that they cross.
+      if (subject_.epsilon > 1e-10 && std::abs(op.share) < 4 * proven) continue;
       faults.push_back(
           {name, op.worst_place,
            std::abs(op.worst_share) < 0.2 * std::abs(op.share)
