@@ -1,12 +1,12 @@
-// ops/general_matrices.hpp and ops/failures.hpp.
+// ops/general_matrices.hpp, and the factorisations that give NaN for a matrix that fails.
 
 #include <algorithm>
 #include <cmath>
 
 #include "backends/linalg.hpp"
 #include "backends/table_numerical.hpp"
-#include "ndtape/ops/failures.hpp"
 #include "ndtape/ops/general_matrices.hpp"
+#include "ndtape/ops/spectral.hpp"
 
 namespace ndtape {
 namespace detail::ops {
@@ -172,6 +172,46 @@ struct Screening {
 };
 
 }  // namespace
+
+NDArray cholesky_or_nan(const NDArray& a) {
+  return on_behalf_of("cholesky", [&] {
+    const Screening screening(a, Screening::Need::positive_definite);
+    return screening.matrices(cholesky_or_throw(screening.usable));
+  });
+}
+
+NDArray solve_or_nan(const NDArray& a, const NDArray& b) {
+  return on_behalf_of("solve", [&] {
+    if (b.rank() < 0) refuse("the rank of the right-hand side must be known");
+    const Screening screening(in_dtype(a, promote_types(a.dtype(), b.dtype())), Screening::Need::invertible);
+    const NDArray x = solve_or_throw(screening.usable, b);
+    return b.rank() == 1 ? screening.vectors(x) : screening.matrices(x);
+  });
+}
+
+NDArray inv_or_nan(const NDArray& a) {
+  return on_behalf_of("inv", [&] {
+    const Screening screening(a, Screening::Need::invertible);
+    return screening.matrices(inv_or_throw(screening.usable));
+  });
+}
+
+linalg::LuResult lu_or_nan(const NDArray& a) {
+  return on_behalf_of("lu", [&]() -> linalg::LuResult {
+    const Screening screening(a, Screening::Need::finite);
+    const auto [rows, lower, upper] = lu_or_throw(screening.usable);
+    return {rows, screening.matrices(lower), screening.matrices(upper)};
+  });
+}
+
+linalg::EighResult eigh_or_nan(const NDArray& a) {
+  return on_behalf_of("eigh", [&]() -> linalg::EighResult {
+    const Screening screening(a, Screening::Need::finite);
+    const auto [values, vectors] = eigh_or_throw(screening.usable);
+    return {screening.vectors(values), screening.matrices(vectors)};
+  });
+}
+
 }  // namespace detail::ops
 
 void detail::add_matrix_ops(OpTable& table) {
@@ -216,41 +256,6 @@ NDArray cho_solve(const NDArray& lower, const NDArray& b) {
   });
 }
 
-NDArray cholesky(const NDArray& a, const FailureOptions& options) {
-  if (options.on_failure == Failure::error) return cholesky(a);
-  return on_behalf_of("cholesky", [&] {
-    const Screening screening(a, Need::positive_definite);
-    return screening.matrices(cholesky(screening.usable));
-  });
-}
-
-NDArray solve(const NDArray& a, const NDArray& b, const FailureOptions& options) {
-  if (options.on_failure == Failure::error) return solve(a, b);
-  return on_behalf_of("solve", [&] {
-    if (b.rank() < 0) refuse("the rank of the right-hand side must be known");
-    const Screening screening(ops::in_dtype(a, promote_types(a.dtype(), b.dtype())), Need::invertible);
-    const NDArray x = solve(screening.usable, b);
-    return b.rank() == 1 ? screening.vectors(x) : screening.matrices(x);
-  });
-}
-
-NDArray inv(const NDArray& a, const FailureOptions& options) {
-  if (options.on_failure == Failure::error) return inv(a);
-  return on_behalf_of("inv", [&] {
-    const Screening screening(a, Need::invertible);
-    return screening.matrices(inv(screening.usable));
-  });
-}
-
-LuResult lu(const NDArray& a, const FailureOptions& options) {
-  if (options.on_failure == Failure::error) return lu(a);
-  return on_behalf_of("lu", [&]() -> LuResult {
-    const Screening screening(a, Need::finite);
-    const auto [rows, lower, upper] = lu(screening.usable);
-    return {rows, screening.matrices(lower), screening.matrices(upper)};
-  });
-}
-
 QrResult qr(const NDArray& a, const FactorOptions& factors, const FailureOptions& options) {
   if (options.on_failure == Failure::error) return qr(a, factors);
   return on_behalf_of("qr", [&]() -> QrResult {
@@ -266,15 +271,6 @@ SvdResult svd(const NDArray& a, const FactorOptions& factors, const FailureOptio
     const Screening screening(a, Need::finite);
     const auto [u, s, vh] = svd(screening.usable, factors);
     return {screening.matrices(u), screening.vectors(s), screening.matrices(vh)};
-  });
-}
-
-EighResult eigh(const NDArray& a, const FailureOptions& options) {
-  if (options.on_failure == Failure::error) return eigh(a);
-  return on_behalf_of("eigh", [&]() -> EighResult {
-    const Screening screening(a, Need::finite);
-    const auto [values, vectors] = eigh(screening.usable);
-    return {screening.vectors(values), screening.matrices(vectors)};
   });
 }
 

@@ -166,8 +166,7 @@ TEST(Factors, HaveNoGradientWithoutFullRankButDoInAnyUnits) {
     EXPECT_THAT(gradient_error([](X a) { return lu(a).lower; }, deficient.astype(dtype)), Says("lu", "pivot"));
   }
   EXPECT_THAT(gradient_error([](X a) { return qr(a).r; }, zeros({2, 2})), Says("qr", "full rank"));
-  EXPECT_THAT(gradient_error([](X a) { return cholesky(a); }, array({{1.0, 1.0}, {1.0, 1 + 0x1p-52}})),
-              Says("cholesky", "singular"));
+  EXPECT_THAT(gradient_error(cholesky, array({{1.0, 1.0}, {1.0, 1 + 0x1p-52}})), Says("cholesky", "singular"));
   const NDArray a = noise({4, 3});
   EXPECT_THAT(gradient_of(
                   [](X m) {

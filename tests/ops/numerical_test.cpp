@@ -1,5 +1,6 @@
 // What the samples of single ops cannot show: functions made of several, repeated values, failures and draws.
 
+#include <functional>
 #include <numbers>
 
 #include "ndtape/testing.hpp"
@@ -130,6 +131,18 @@ TEST(Failures, GiveNanForTheMatricesThatFailAndLeaveTheOthersAlone) {
   }
   EXPECT_THAT(la::cholesky(good, or_nan), AllClose(la::cholesky(good)));
   EXPECT_THAT(error_of([&] { la::cholesky(bad, {}); }), Says("cholesky", "not positive definite"));
+}
+
+TEST(Failures, LeaveAFactorisationUsableByItsBareName) {
+  const NDArray a = array({{2.0, 0.0}, {0.0, 4.0}}), b = array({2.0, 4.0});
+  // The gradient of sum(a⁻¹) is -(a⁻ᵀ · 1)(a⁻¹ · 1)ᵀ.
+  EXPECT_THAT(grad(la::inv)(a), AreNear({-0.25, -0.125, -0.125, -0.0625}));
+  EXPECT_THAT(grad(la::solve)(a, b)[1], AreNear({0.5, 0.25}));
+  EXPECT_THAT(vmap(la::cholesky)(array({{{4.0}}, {{9.0}}})), AreNear({2, 3}));
+  EXPECT_TRUE(check_gradients(la::solve, {a, b}).ok());
+  for (NDArray (*const f)(X) : {la::inv, la::cholesky}) EXPECT_THAT(f(ones({1, 1})), Are({1}));
+  EXPECT_THAT(std::invoke(la::eigh, a).values, AreNear({2, 4}));
+  EXPECT_THAT(std::invoke(la::lu, a).upper, AllClose(a));
 }
 
 TEST(SpecialFunctions, KeepTheirSlopesInTheTails) {

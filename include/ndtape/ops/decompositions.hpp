@@ -127,27 +127,34 @@ struct Qr : Factors<Qr, 2> {
 
 using DecompositionOps = OpList<Cholesky, Lu, Qr>;
 
+inline NDArray cholesky_or_throw(const NDArray& a) { return apply<Cholesky>(a); }
+NDArray cholesky_or_nan(const NDArray& a);
+inline linalg::LuResult lu_or_throw(const NDArray& a) {
+  const std::vector<NDArray> y = apply_all<Lu>({}, a);
+  return {y[0], y[1], y[2]};
+}
+linalg::LuResult lu_or_nan(const NDArray& a);
+
 }  // namespace detail::ops
 
 namespace linalg {
 
-/// The lower triangular L for which L · Lᴴ = (a + aᴴ) / 2, which must be positive definite.
-inline NDArray cholesky(const NDArray& a) { return detail::apply<detail::ops::Cholesky>(a); }
+/// `cholesky(a, FailureOptions = {})`: the lower triangular L for which L · Lᴴ = (a + aᴴ) / 2. It fails unless that is
+/// positive definite.
+inline constexpr detail::ops::Fallible cholesky{detail::ops::cholesky_or_throw, detail::ops::cholesky_or_nan};
 
 /// The x for which lower · lowerᴴ · x = b, where `lower` comes from `cholesky`.
 NDArray cho_solve(const NDArray& lower, const NDArray& b);
 
-/// With partial pivoting.
-inline LuResult lu(const NDArray& a) {
-  const std::vector<NDArray> y = detail::ops::apply_all<detail::ops::Lu>({}, a);
-  return {y[0], y[1], y[2]};
-}
+/// `lu(a, FailureOptions = {})`: an LuResult, with partial pivoting. It fails for a matrix that is not finite.
+inline constexpr detail::ops::Fallible lu{detail::ops::lu_or_throw, detail::ops::lu_or_nan};
 
-/// The diagonal of r is real and not negative.
+/// The diagonal of r is real and not negative. It fails for a matrix that is not finite.
 inline QrResult qr(const NDArray& a, const FactorOptions& options = {}) {
   const std::vector<NDArray> y = detail::ops::apply_all<detail::ops::Qr>({options}, a);
   return {y[0], y[1]};
 }
+QrResult qr(const NDArray& a, const FactorOptions& factors, const FailureOptions& options);
 
 }  // namespace linalg
 }  // namespace ndtape

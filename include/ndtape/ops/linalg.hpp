@@ -5,7 +5,6 @@
 
 #include "ndtape/ops/decompositions.hpp"
 #include "ndtape/ops/determinants.hpp"
-#include "ndtape/ops/failures.hpp"
 #include "ndtape/ops/general_matrices.hpp"
 #include "ndtape/ops/least_squares.hpp"
 #include "ndtape/ops/linear_systems.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ndtape/ops/failures.hpp"
 #include "ndtape/ops/matrices.hpp"
 
 namespace ndtape {
@@ -57,18 +58,26 @@ struct Inv : OnSquareMatrices {
 
 using LinearSystemOps = OpList<Solve, SolveTriangular, Inv>;
 
+inline NDArray solve_or_throw(const NDArray& a, const NDArray& b) { return apply<Solve>(a, b); }
+NDArray solve_or_nan(const NDArray& a, const NDArray& b);
+inline NDArray inv_or_throw(const NDArray& a) { return apply<Inv>(a); }
+NDArray inv_or_nan(const NDArray& a);
+
 }  // namespace detail::ops
 
 namespace linalg {
 
-/// The x for which a · x = b. A matrix that is singular to the precision of its dtype is an error.
-inline NDArray solve(const NDArray& a, const NDArray& b) { return detail::apply<detail::ops::Solve>(a, b); }
+/// `solve(a, b, FailureOptions = {})`: the x for which a · x = b. It fails for a matrix that is singular to the
+/// precision of its dtype.
+inline constexpr detail::ops::Fallible solve{detail::ops::solve_or_throw, detail::ops::solve_or_nan};
 
 /// The same, reading only one triangle of `a`.
 inline NDArray solve_triangular(const NDArray& a, const NDArray& b, const TriangularOptions& options = {}) {
   return detail::apply_with<detail::ops::SolveTriangular>({options}, a, b);
 }
-inline NDArray inv(const NDArray& a) { return detail::apply<detail::ops::Inv>(a); }
+
+/// `inv(a, FailureOptions = {})`: the inverse matrix. It fails where `solve` does.
+inline constexpr detail::ops::Fallible inv{detail::ops::inv_or_throw, detail::ops::inv_or_nan};
 
 }  // namespace linalg
 }  // namespace ndtape

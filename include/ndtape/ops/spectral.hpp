@@ -175,21 +175,25 @@ struct Eigh : Factors<Eigh, 2> {
 
 using SpectralOps = OpList<Svd, Eigh>;
 
+inline linalg::EighResult eigh_or_throw(const NDArray& a) {
+  const std::vector<NDArray> y = apply_all<Eigh>({}, a);
+  return {y[0], y[1]};
+}
+linalg::EighResult eigh_or_nan(const NDArray& a);
+
 }  // namespace detail::ops
 
 namespace linalg {
 
-/// u · diag(s) · vh = a, with s in falling order.
+/// u · diag(s) · vh = a, with s in falling order. It fails for a matrix that is not finite.
 inline SvdResult svd(const NDArray& a, const FactorOptions& options = {}) {
   const std::vector<NDArray> y = detail::ops::apply_all<detail::ops::Svd>({options}, a);
   return {y[0], y[1], y[2]};
 }
+SvdResult svd(const NDArray& a, const FactorOptions& factors, const FailureOptions& options);
 
-/// Of (a + aᴴ) / 2.
-inline EighResult eigh(const NDArray& a) {
-  const std::vector<NDArray> y = detail::ops::apply_all<detail::ops::Eigh>({}, a);
-  return {y[0], y[1]};
-}
+/// `eigh(a, FailureOptions = {})`: the EighResult of (a + aᴴ) / 2. It fails for a matrix that is not finite.
+inline constexpr detail::ops::Fallible eigh{detail::ops::eigh_or_throw, detail::ops::eigh_or_nan};
 
 /// The values of `svd` and `eigh`, at the cost of the whole decomposition.
 inline NDArray svdvals(const NDArray& a) { return svd(a).s; }
