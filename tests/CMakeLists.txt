@@ -90,6 +90,7 @@ target_link_libraries(examples_test PRIVATE ZLIB::ZLIB)
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 include(docs/docs.cmake)
+add_test(NAME Scripts.ApiReference COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/scripts/api_reference_test.py)
 add_test(NAME Scripts.CheckLayers COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/scripts/check_layers_test.py)
 
 if(NOT BUILD_SHARED_LIBS)

@@ -30,6 +30,22 @@ TEST(Runner, TakesAndGivesArraysInTheOrderOfItsNames) {
   EXPECT_THAT(error_of([&] { Runner(affine_graph(), {.outputs = {"w"}}); }), Says("Runner", "no variable \"w\""));
 }
 
+TEST(Runner, TakesOverOnlyWeightsThatNothingElseCanReach) {
+  const std::vector<NDArray> inputs{array({3.0F}), array({10.0F})};
+  Graph last = affine_graph();
+  NDArray held = last.get("a");
+  const std::uint64_t alone = storage(last.get("b")).id;
+  const Graph taken = std::move(last).clone();
+  EXPECT_EQ(storage(taken.get("b")).id, alone);
+  held.assign(scalar(100.0F));
+  EXPECT_THAT(taken.get("a"), Are({2}));
+
+  Graph shared = affine_graph();
+  const Runner runner{Graph(shared)};
+  shared.set("b", scalar(100.0F));
+  EXPECT_THAT(runner.run(inputs)[0], Are({4}));
+}
+
 TEST(Runner, FollowsTheMarkedOutputsOfAGraph) {
   Graph graph = affine_graph();
   graph.mark_output("z");

@@ -239,11 +239,10 @@ class Batching final : public Interceptor {
 
   void before_read(const NDArray& x) override {
     if (!follows(x)) return;
-    fail(
-        "vmap",
-        "the function reads the elements of an array of shape {} that differs between examples; use where(), cond() or "
-        "a custom_op",
-        x.shape());
+    fail("vmap",
+         "the elements of an array of shape {} are read, which differs between examples of a vmap; use where(), cond() "
+         "or a custom_op",
+         x.shape());
   }
   void before_write(const NDArray& x, bool through_pointer) override {
     if (through_pointer && listening()) check_branch_may_write(x);

@@ -275,8 +275,13 @@ class Graph {
   }
 
   /// The same graph with arrays of its own.
-  Graph clone() const {
-    return detail::locked("Graph::clone", data(), [&] { return Graph(std::make_shared<detail::GraphData>(data())); });
+  Graph clone() const& { return cloned(false); }
+  /// The last handle to a graph gives its arrays up, so that they are never in memory twice, and is left empty.
+  Graph clone() && {
+    if (data_.use_count() > 1) return cloned(false);
+    const Graph copy = cloned(true);
+    *this = Graph();
+    return copy;
   }
 
   /// Writes a .ndtape file. If the save fails, a file that was there stays as it was.
@@ -287,6 +292,11 @@ class Graph {
   friend detail::GraphData& data_of(const Graph& graph) noexcept { return graph.data(); }
 
  private:
+  Graph cloned(bool expiring) const {
+    return detail::locked("Graph::clone", data(),
+                          [&] { return Graph(std::make_shared<detail::GraphData>(data(), expiring)); });
+  }
+
   Variable initialized_variable(std::string_view name, const Shape& shape, DType dtype, const NDArray& value,
                                 const VariableOptions& options) {
     if (value.shape() != shape || value.dtype() != dtype) {

@@ -31,6 +31,13 @@ inline NDArray kept_copy(const NDArray& x, DType dtype) {
   return copy;
 }
 
+/// Whether two handles alone lead to this memory, and it is as plain as a copy would be.
+inline bool is_private_to_two(const Storage& memory) noexcept {
+  return memory.references.load(std::memory_order_acquire) == 2 && memory.kind == Storage::Kind::plain &&
+         memory.lender == nullptr && !memory.exposed.load(std::memory_order_relaxed) && !memory.read_only &&
+         memory.parameter.load(std::memory_order_relaxed) == 0;
+}
+
 /// How a layer that asks for its mode has entered a graph.
 struct LayerMode {
   std::shared_ptr<const bool> mode;
@@ -54,8 +61,8 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
     }
   }
   GraphData& operator=(const GraphData&) = delete;
-  /// With arrays of its own.
-  GraphData(const GraphData& other)
+  /// With arrays of its own. If `other` is `expiring`, those that nothing else can reach need no copy.
+  GraphData(const GraphData& other, bool expiring = false)
       : enable_shared_from_this(other),
         nodes(other.nodes),
         values(other.values),
@@ -66,7 +73,8 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
         next_suffix_(other.next_suffix_) {
     if (other.open_block != top_block) refuse("a cond or while_loop of this graph is being built");
     for (Node& node : nodes) {
-      if (node.is_source() && node.array.defined()) node.array = kept_copy(node.array, node.array.dtype());
+      if (node.is_source() && node.array.defined() && !(expiring && is_private_to_two(storage(node.array))))
+        node.array = kept_copy(node.array, node.array.dtype());
       if (node.kind == NodeKind::assign) node.array = node_of(node.target).array;
       node.froze_array = false;
     }

@@ -262,7 +262,8 @@ class Interpreter {
       return results;
     };
     const std::int64_t steps = at_node(node, [&] { return steps_of({inputs.begin(), inputs.end()}); });
-    if ((iterations_ += steps) > loop_limit_) at_node(node, refuse_endless_loop);
+    iterations_ += steps;
+    if (iterations_ > loop_limit_) at_node(node, refuse_endless_loop);
     // It is one op in every run, planned or not, so that all give the same bits.
     return run_scan({body, state, inputs, steps, {node.reverse, node.checkpoint, true, true}});
   }

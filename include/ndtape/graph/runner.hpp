@@ -36,7 +36,9 @@ struct RunnerOptions {
 class Runner {
  public:
   explicit Runner(const Graph& graph, RunnerOptions options = {})
-      : state_(detail::on_behalf_of("Runner", [&] { return std::make_shared<State>(graph, std::move(options)); })) {}
+      : state_(state_of(graph, std::move(options))) {}
+  /// Takes over the weights of a graph that has no other handle, and so needs half the memory.
+  explicit Runner(Graph&& graph, RunnerOptions options = {}) : state_(state_of(std::move(graph), std::move(options))) {}
 
   /// The options, with the default inputs and outputs filled in.
   const RunnerOptions& options() const noexcept { return state_->options; }
@@ -119,7 +121,7 @@ class Runner {
   };
 
   struct State {
-    State(const Graph& graph, RunnerOptions given) : options(std::move(given)) {
+    template <class Source> State(Source&& graph, RunnerOptions given) : options(std::move(given)) {
       if (options.outputs.empty()) {
         for (const Variable& output : graph.outputs()) options.outputs.push_back(output.name());
       }
@@ -131,7 +133,7 @@ class Runner {
         if (!lists(options.inputs, name) && !lists(options.outputs, name) && !lists(unneeded, name))
           detail::refuse("there is a cast for {:?}, which is neither an input nor an output", name);
       }
-      current = snapshot_of(graph.clone());
+      current = snapshot_of(std::forward<Source>(graph).clone());
     }
 
     void find_needed_inputs(const Graph& graph) {
@@ -178,6 +180,11 @@ class Runner {
     /// The first guards `current` and `weights`; the second keeps two updates from losing one another.
     std::mutex reading, updating;
   };
+
+  template <class Source> static std::shared_ptr<State> state_of(Source&& graph, RunnerOptions options) {
+    return detail::on_behalf_of(
+        "Runner", [&] { return std::make_shared<State>(std::forward<Source>(graph), std::move(options)); });
+  }
 
   std::shared_ptr<State> state_;
   detail::Dependency handle_;

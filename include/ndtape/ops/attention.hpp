@@ -61,6 +61,7 @@ inline constexpr double hidden_score = -std::numeric_limits<double>::infinity();
 struct MaskedMatMul : OnFloats {
   static constexpr std::string_view name = "masked_matmul";
   static constexpr Arity arity{2};
+  static constexpr bool batches_leading_axes = true;
   struct Params {
     /// Whether that holds only for the upstream gradient.
     bool gradients_only = false;
@@ -136,6 +137,7 @@ inline Shape attended_shape(Inputs in, int first) {
 struct AttendGradient : OnFloats {
   static constexpr std::string_view name = "attend_gradient";
   static constexpr Arity arity{4, 5};
+  static constexpr bool batches_leading_axes = true;
   static constexpr bool any_rank = true;
   using Params = AttendParams;
   static std::vector<Shape> shapes(Inputs in, const Params&) {
@@ -153,6 +155,7 @@ struct AttendGradient : OnFloats {
 struct Attend : OnFloats {
   static constexpr std::string_view name = "attend";
   static constexpr Arity arity{3, 4};
+  static constexpr bool batches_leading_axes = true;
   using Params = AttendParams;
   static Shape shape(Inputs in, const Params&) { return attended_shape(in, 0); }
   static constexpr Saves saves{.inputs = InputSet::all()};

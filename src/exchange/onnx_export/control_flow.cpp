@@ -1,4 +1,4 @@
-// A cond becomes If, a while_loop becomes Loop, and each merge becomes an If around what leads to it from the switches.
+// A cond becomes If, a while_loop Loop and a scan Scan. A merge becomes an If around what leads to it from the switches.
 
 #include <algorithm>
 
@@ -29,6 +29,19 @@ bool settle(std::vector<Value>& types, std::span<const Value> others) {
     types[i] = both;
   }
   return settled;
+}
+
+Arrays emit_scan(Model& model, const Model::Subgraph& step, const Arrays& inputs, const std::vector<Value>& outputs,
+                 const GraphNode& node) {
+  if (std::ranges::any_of(step.results, &Value::is_sequence)) refuse("ONNX's Scan cannot carry a list");
+  const auto directions = [&](std::int64_t count) {
+    return Attribute::Integers(static_cast<std::size_t>(count), node.reverse ? 1 : 0);
+  };
+  const std::int64_t scanned = std::ssize(inputs) - node.states, stacked = node.outputs - node.states;
+  Attributes attributes{
+      {"body", step.body}, {"num_scan_inputs", scanned}, {"scan_input_directions", directions(scanned)}};
+  if (stacked > 0) attributes.push_back({"scan_output_directions", directions(stacked)});
+  return model.add_node("Scan", inputs, outputs, attributes);
 }
 
 }  // namespace
@@ -123,6 +136,12 @@ Arrays Exporter::lower_control(const GraphNode& node) {
       return emit_if(model, inputs[0], block(0), block(1));
     case NodeKind::while_loop:
       return emit_while(model, block(0), block(1), inputs);
+    case NodeKind::scan: {
+      std::vector<Value> parameters, outputs;
+      for (const ValueId value : graph_.blocks[node.blocks[0]].parameters) parameters.push_back({graph_.spec(value)});
+      for (int i = 0; i < node.outputs; ++i) outputs.push_back({graph_.spec(node.first_output + i)});
+      return emit_scan(model, model.subgraph(parameters, block(0)), inputs, outputs, node);
+    }
     default:
       refuse("ONNX has no such node");
   }
