@@ -93,12 +93,12 @@ void learn(Subject& subject, Line& line, const Jump& jump) {
   }
 }
 
-/// The checked slope at nine even steps around one. The middle value is taken from its close neighbours, so that a
-/// fault at the very point cannot excuse itself.
+/// The checked slope at nine even steps around one. The middle value is taken from neighbours `close` spacings away, so
+/// that a fault at the very point cannot excuse itself.
 struct Profile {
-  Profile(Line& line, double middle, double spacing) {
+  Profile(Line& line, double middle, double spacing, double close = 0.03) {
     const auto at = [&](double k) { return line.tape_slope_at(middle + k * spacing); };
-    std::array<double, 9> s{at(-4), at(-3), at(-2), at(-1), (at(-0.03) + at(0.03)) / 2, at(1), at(2), at(3), at(4)};
+    std::array<double, 9> s{at(-4), at(-3), at(-2), at(-1), (at(-close) + at(close)) / 2, at(1), at(2), at(3), at(4)};
     // Boole's rule.
     bend = (7 * (s[0] + s[8]) + 32 * (s[1] + s[3] + s[5] + s[7]) + 12 * (s[2] + s[6]) + 14 * s[4]) / 180 - s[4];
     for (std::size_t k = 0; k + 4 < s.size(); ++k) {
@@ -136,9 +136,10 @@ double doubt_from_kinks(Line& line, const Judgement& judgement) {
   for (const double factor : {1.0, 8.0, 1.0 / 8, 1.0 / 64}) {
     const double step = judgement.step * factor;
     const Probe probe = line.probe(step);
-    const Profile profile(line, 0, step / 4);
+    // The neighbours stay as close at every step, so that no two kinks fit between them.
+    const Profile profile(line, 0, step / 4, 1e-3 / factor);
     const double apart = line.tape_slope() + profile.bend - probe.central;
-    const double tolerance = 2 * profile.roughness + probe.noise / step;
+    const double tolerance = 3 * profile.roughness + probe.noise / step;
     if (!std::isfinite(apart + tolerance)) continue;
     if (std::abs(apart) > tolerance && apart / gap > 0.5) return 0;
     doubt = std::min(doubt, tolerance);

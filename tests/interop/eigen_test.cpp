@@ -13,7 +13,7 @@ TEST(CheckDerivativeOfEigen, TakesVectorsMatricesAndExpressions) {
   const Eigen::Matrix<double, 2, 3> a{{1, 2, 3}, {4, 5, 7}};
   const auto product = [&](const Eigen::Vector3d& x) { return a * x; };
   EXPECT_TRUE(check_derivative(
-                  product, [&](const Eigen::Vector3d&) { return a; }, Eigen::Vector3d::Ones())
+                  product, [&](const Eigen::Vector3d&) -> const auto& { return a; }, Eigen::Vector3d::Ones())
                   .ok());
   const auto transposed = [&](const Eigen::Vector3d&) { return a.transpose(); };
   EXPECT_THAT(error_of([&] { (void)check_derivative(product, transposed, Eigen::Vector3d(1, 2, 3)); }),
