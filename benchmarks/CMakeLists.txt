@@ -2,7 +2,7 @@ find_package(benchmark REQUIRED)
 find_package(xtensor QUIET)
 set(NDTAPE_LIBTORCH "" CACHE PATH "A folder with libtorch's include/ and lib/, to time it too")
 
-foreach(name kernels scopes model ops jacobians)
+foreach(name kernels scopes model ops jacobians decoder)
   add_executable(${name}_benchmark ${name}_benchmark.cpp)
   target_link_libraries(${name}_benchmark PRIVATE ndtape::ndtape benchmark::benchmark)
   ndtape_enable_warnings(${name}_benchmark)

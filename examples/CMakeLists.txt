@@ -13,6 +13,7 @@ foreach(source IN LISTS examples)
     add_test(NAME Examples.${name} COMMAND ${name})
   endif()
 endforeach()
+target_link_libraries(check_an_eigen_jacobian PRIVATE Eigen3::Eigen)
 
 if(pybind11_FOUND)
   pybind11_add_module(spring_chain NO_EXTRAS python/spring_chain.cpp)

@@ -47,6 +47,20 @@ ROWS = [
         either_zero=True,
     ),
     Row(
+        "byte_matmul",
+        lambda a, b: a.astype(np.float64) @ b,
+        lambda a, b: a @ b.double(),
+        [
+            case(real(2, 3), ints([[1, -2], [127, 4], [-128, 0]], "int8")),
+            case(real(2, 1, 2), ints([[255], [3]], "uint8")),
+            case(real(2), ints([[5, 6], [7, 8]], "int8")),
+            case(real(2, 0), np.zeros((0, 3), "int8")),
+            special(given([[-100, 155], [3, 0]], "float32"), ints([[-128, 1], [127, 2]], "int8")),
+            special(given([[0.5, 300], [NAN, 0]], "float32"), ints([[255, 1], [128, 0]], "uint8")),
+        ],
+        either_zero=True,
+    ),
+    Row(
         "linear",
         linear,
         linear,

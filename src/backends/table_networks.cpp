@@ -5,14 +5,15 @@
 #include "ndtape/ops/embedding.hpp"
 #include "ndtape/ops/network_activations.hpp"
 #include "ndtape/ops/pooling.hpp"
+#include "ndtape/ops/quantized.hpp"
 #include "ndtape/ops/resizing.hpp"
 
 namespace ndtape::detail {
 
 void add_network_ops(OpTable& table) {
   using namespace ops;
-  add_ops<AttentionOps, ConvolutionOps, DropoutOps, EmbeddingOps, NetworkActivationOps, PoolingOps, ResamplingOps,
-          ResizingOps>(table);
+  add_ops<AttentionOps, ConvolutionOps, DropoutOps, EmbeddingOps, NetworkActivationOps, PoolingOps, QuantizedOps,
+          ResamplingOps, ResizingOps>(table);
 }
 
 }  // namespace ndtape::detail

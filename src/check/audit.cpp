@@ -18,7 +18,7 @@ constexpr std::int64_t most_custom_calls = 8192, most_built_in_calls = 64;
 constexpr double work_budget = 2e8;
 
 /// Whether the op was given a forward rule of its own, which `jvp` uses in place of its backward.
-bool has_forward_rule(const OpDef& /*op*/) { return false; }
+bool has_forward_rule(const OpDef& op) { return op.custom != nullptr && op.custom->has_forward_rule(); }
 
 /// For some calls by place, how each of their inputs moves when the function's inputs do.
 using Tangents = std::map<std::int64_t, std::vector<Reals>>;

@@ -35,7 +35,7 @@ bool Sandbox::has_written() const {
 void Sandbox::before_write(const NDArray& x, bool) {
   const Storage& memory = storage(x);
   if (!in_call_ || memory.bytes == 0 || backups_.contains(&memory)) return;
-  const bool is_borrowed = memory.lender != nullptr && memory.exposed;
+  const bool is_borrowed = lender_of(memory) != nullptr && memory.exposed;
   if (!is_borrowed && made_in_call_.contains(memory)) return;
   NDArray whole = whole_storage(x);
   NDArray elements = from_elements(raw(whole).base, whole.shape(), whole.dtype());

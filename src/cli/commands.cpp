@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <set>
 
+#include <unistd.h>
+
 #include "check/check_graph.hpp"
 #include "cli/files.hpp"
 #include "cli/summary.hpp"
@@ -182,6 +184,12 @@ void grad(const Request& request) {
                        .gradients(request.outputs[0], read_arrays(request.inputs)));
 }
 
+/// Only a terminal gets it, on a line that is blank again at the end.
+void show_progress(double done) {
+  if (isatty(STDERR_FILENO) == 0) return;
+  fmt::print(stderr, "\r{:14}\r", done < 1 ? fmt::format("checking: {:.0f}%", 100 * done) : "");
+}
+
 bool check(const Request& request) {
   const Graph graph = load_model(request.model, {.outputs = request.outputs});
   detail::GraphData& data = data_of(graph);
@@ -191,7 +199,7 @@ bool check(const Request& request) {
   }
   const std::optional<GradCheck> report =
       check_graph(data, targets, fitted_feeds("check", data, read_arrays(request.inputs)),
-                  {.order = request.order, .replay = true, .seed = request.seed});
+                  {.order = request.order, .replay = true, .seed = request.seed, .progress = show_progress});
   if (!report)
     refuse("no floating result depends on a floating input or a trainable weight, so nothing can be checked");
   fmt::print("{}\n", *report);

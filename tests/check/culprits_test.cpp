@@ -46,6 +46,18 @@ TEST(Culprits, CannotHideBehindASmallFactorOrADeadUnit) {
   }
 }
 
+TEST(Culprits, IncludeAWrongForwardRule) {
+  using List = const std::vector<NDArray>&;
+  const auto check = [](double factor) {
+    const auto rule = [=](List t, List, List x, const Attrs&) { return std::vector{t[0] * cos(x[0]) * factor}; };
+    const auto op = custom_op("ruled", sin, [](Arg g, Arg, Arg x) { return g * cos(x); }, {.forward_rule = rule});
+    return check_gradients([&](Arg x) { return exp(op(x)); }, noise({4}));
+  };
+  EXPECT_THAT(check(1), Passes());
+  EXPECT_THAT(check(1.5), Not(Passes()));
+  EXPECT_THAT(to_string(check(1.5)), AllOf(HasSubstr("ruled"), HasSubstr("forward rule is 1.5 times the true one")));
+}
+
 TEST(Culprits, CannotHideAWrongSecondDerivative) {
   const auto op = custom_op("frozen", square, [](Arg g, Arg, Arg x) { return g * 2 * stop_gradient(x); });
   const auto f = [&](Arg x) { return exp(x) + 1e-9 * op(x); };

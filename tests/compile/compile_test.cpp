@@ -54,7 +54,8 @@ TEST(Compile, GivesEveryOpsResultsAndGradients) {
       if (!found[i].defined()) continue;
       // A gradient may be summed over a broadcast, and a fused sum has an order of its own.
       const bool is_exact = definition_of(op).elementwise && i < sample.outputs.size();
-      const double slack = is_exact || !detail::is_inexact(found[i].dtype()) ? 0 : 64 * detail::epsilon(found[i].dtype());
+      const double slack =
+          is_exact || !detail::is_inexact(found[i].dtype()) ? 0 : 64 * detail::epsilon(found[i].dtype());
       EXPECT_THAT(found[i], AllClose(expected[i], {slack, slack})) << sample.label << ", result " << i;
     }
   }

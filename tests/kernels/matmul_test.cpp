@@ -40,6 +40,28 @@ TEST(CpuMatmul, MatchesTheReferenceOnVectorsMatricesAndBatches) {
   });
 }
 
+TEST(CpuByteMatmul, IsExactWhateverTheSizesAndTheRange) {
+  const Op op = find_op("byte_matmul");
+  random::Generator generator(5);
+  const auto expect_exact = [&](const NDArray& a, const NDArray& b) {
+    const NDArray expected = on_reference([&] { return matmul(a.astype(DType::float64), b); });
+    for_each_simd_target([&] { EXPECT_TRUE(agree(op.run({a, b})[0], expected)) << a.shape() << b.shape(); });
+  };
+  const auto whole = [&](const Shape& shape, double low) { return floor(generator.uniform(shape) * 256) + low; };
+  for (const auto& [m, k, n] : {std::array{1, 1, 1}, {5, 3, 17}, {7, 34, 64}, {13, 67, 131}, {400, 5, 70}}) {
+    const NDArray bytes = whole({k, n}, 0).astype(DType::uint8), chars = whole({n, k}, -128).astype(DType::int8);
+    for (const double low : {0, -100, 9000}) {
+      const NDArray a = whole({m, k}, low).astype(DType::float32);
+      for (const NDArray& left : {a, a * 2, a / 2}) {
+        expect_exact(left, bytes);
+        expect_exact(left, transpose(chars));
+      }
+    }
+  }
+  for (const int k : {1 << 16, (1 << 16) + 500})
+    expect_exact(stack({zeros({k}), full({k}, 255)}).astype(DType::float32), full({k, 1}, -128, DType::int8));
+}
+
 TEST(CpuMatmul, GivesZerosForNoTermsAndNothingForNoRows) {
   expect_as_reference({{{3, 0}, {0, 4}}, {{2, 3, 0}, {2, 0, 4}}, {{0}, {0}}, {{0, 3}, {3, 4}}, {{0, 2, 3}, {3, 4}}});
 }

@@ -31,6 +31,21 @@ TEST(Export, WritesLoopsWhoseStateGrowsAndBranchesWithinThem) {
   EXPECT_THAT(model["y"].eval({{"n", scalar(1)}}), Are({1}));
 }
 
+TEST(Export, WritesScansInBothDirections) {
+  Graph graph;
+  const NDArray x = graph.placeholder("x", {-1}), rate = graph.variable("rate", scalar(2.0F));
+  const auto step = [&](const NDArray& held, const NDArray& paid) { return std::pair{held * rate + paid, held}; };
+  const auto [last, history] = scan(step, scalar(0.0F), x);
+  graph.name("last", last);
+  graph.name("history", history);
+  graph.name("backwards", scan(step, scalar(0.0F), x, {.reverse = true}).second);
+  const Graph model = exported(graph, {.outputs = {"last", "history", "backwards"}});
+  const NamedArrays feeds{{"x", array({1.F, 2.F, 3.F})}};
+  EXPECT_THAT(model["last"].eval(feeds), Are({11}));
+  EXPECT_THAT(model["history"].eval(feeds), Are({0, 1, 4}));
+  EXPECT_THAT(model["backwards"].eval(feeds), Are({8, 3, 0}));
+}
+
 TEST(Export, RunsOnlyTheSideOfNestedSwitchesThatIsTaken) {
   Graph graph;
   const NDArray i = graph.placeholder("i", {}, DType::int64);

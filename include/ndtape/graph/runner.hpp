@@ -35,8 +35,7 @@ struct RunnerOptions {
 /// graph that it came from changes nothing until `set_weights`. Copies of a runner share them.
 class Runner {
  public:
-  explicit Runner(const Graph& graph, RunnerOptions options = {})
-      : state_(state_of(graph, std::move(options))) {}
+  explicit Runner(const Graph& graph, RunnerOptions options = {}) : state_(state_of(graph, std::move(options))) {}
   /// Takes over the weights of a graph that has no other handle, and so needs half the memory.
   explicit Runner(Graph&& graph, RunnerOptions options = {}) : state_(state_of(std::move(graph), std::move(options))) {}
 

@@ -1,9 +1,13 @@
 #include "backends/matmul_loop.hpp"
 #include "backends/reference/kernels.hpp"
+#include "ndtape/ops/quantized.hpp"
 
 namespace ndtape::detail::reference {
 
 void add_products(const OpTable& table) {
+  add_untyped_kernel(table, ops::ByteMatMul::name, float_types, [](const KernelCall& call) {
+    ops::compute_with_ops(call, [](Inputs in) { return Arrays{ops::ByteMatMul::in_ops(in[0], in[1])}; });
+  });
   add_kernel(table, "matmul", number_types, []<class T>(T, const KernelCall& call) {
     const MatmulLoop p(call.input(0), call.input(1));
     p.batch.for_each([&](const auto& at) {

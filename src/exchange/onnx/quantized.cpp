@@ -1,6 +1,8 @@
-// Linear quantisation. Integer products are computed in float64, where they are exact.
+// Linear quantisation. Integer products are held in float64, where they are exact.
 
 #include "exchange/onnx/quantized.hpp"
+
+#include "ndtape/ops/quantized.hpp"
 
 namespace ndtape::detail::importing::onnx {
 namespace {
@@ -113,8 +115,20 @@ NDArray lined_up(const NDArray& x, int axis, int rank) {
   return SourceNode::size(x, 0) == 1 ? reshape(x, {}) : along(x, axis, rank);
 }
 
+NDArray integer_product(const NDArray& a, const NDArray& a_zero, const NDArray& b, const NDArray& b_zero) {
+  const auto centred = [](const NDArray& x, const NDArray& zero, DType dtype) {
+    return zero.defined() ? in_dtype(x, dtype) - in_dtype(zero, dtype) : in_dtype(x, dtype);
+  };
+  if (!ops::ByteMatMul::takes(b) || (b_zero.defined() && b_zero.rank() != 0 && b_zero.rank() != 1))
+    return matmul(centred(a, a_zero, DType::float64), centred(b, b_zero, DType::float64));
+  const NDArray x = centred(a, a_zero, DType::float32), product = apply<ops::ByteMatMul>(x, b);
+  if (!b_zero.defined() || (symbol_of(b_zero) == nullptr && !any(b_zero).item<bool>())) return product;
+  return product - sum(x.astype(DType::float64), -1, {.keepdims = true}) * b_zero;
+}
+
 NDArray integer_product(const SourceNode& n, int a_zero, int b, int b_zero) {
-  return matmul(centred_input(n, 0, a_zero, 0, 2), centred_input(n, b, b_zero, 0, 1));
+  return integer_product(n[0], n.has(a_zero) ? lined_up(n[a_zero], 0, 2) : NDArray(), n[b],
+                         n.has(b_zero) ? lined_up(n[b_zero], 0, 1) : NDArray());
 }
 
 TwinUse prepare_for_twins(SourceNode& n) {

@@ -19,7 +19,9 @@ Arrays dynamically_quantized(const NDArray& x);
 
 /// One number, or a vector that is to lie along an axis of an array of this rank. Anything else broadcasts as it is.
 NDArray lined_up(const NDArray& x, int axis, int rank);
-/// The product of input 0 and input `b`, each less its zero point, exactly, as float64.
+/// The product of `a` and `b`, each less its zero point if that is defined, exactly, as float64.
+NDArray integer_product(const NDArray& a, const NDArray& a_zero, const NDArray& b, const NDArray& b_zero);
+/// The same of input 0 and other inputs.
 NDArray integer_product(const SourceNode& n, int a_zero, int b, int b_zero);
 
 /// Whether an op reads quantised arrays, and which of its outputs is a twin; 0 for none.

@@ -74,10 +74,7 @@ Arrays map_matmul_to_float(SourceNode& n) {
 /// `x`, quantised over its own range, times integers that have this scale and zero point.
 NDArray dynamic_product(const NDArray& x, const NDArray& weight, const NDArray& scale, const NDArray& zero_point) {
   const Arrays q = dynamically_quantized(x);
-  const NDArray wide = weight.astype(DType::float64);
-  return matmul(q[3].astype(DType::float64) - q[2], zero_point.defined() ? wide - zero_point : wide)
-             .astype(DType::float32) *
-         (q[1] * scale);
+  return integer_product(q[3], q[2], weight, zero_point).astype(DType::float32) * (q[1] * scale);
 }
 
 Arrays map_dynamic_matmul(SourceNode& n) {

@@ -1,4 +1,5 @@
-// A cond becomes If, a while_loop Loop and a scan Scan. A merge becomes an If around what leads to it from the switches.
+// A cond becomes If, a while_loop Loop and a scan Scan. A merge becomes an If around what leads to it from the
+// switches.
 
 #include <algorithm>
 
@@ -32,7 +33,7 @@ bool settle(std::vector<Value>& types, std::span<const Value> others) {
 }
 
 Arrays emit_scan(Model& model, const Model::Subgraph& step, const Arrays& inputs, const std::vector<Value>& outputs,
-                 const GraphNode& node) {
+                 const detail::Node& node) {
   if (std::ranges::any_of(step.results, &Value::is_sequence)) refuse("ONNX's Scan cannot carry a list");
   const auto directions = [&](std::int64_t count) {
     return Attribute::Integers(static_cast<std::size_t>(count), node.reverse ? 1 : 0);

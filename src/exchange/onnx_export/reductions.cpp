@@ -4,6 +4,7 @@
 #include <set>
 
 #include "exchange/onnx_export/rules.hpp"
+#include "ndtape/ops/quantized.hpp"
 
 namespace ndtape::detail::exporting {
 namespace {
@@ -148,6 +149,7 @@ Rules reduction_rules() {
       {"det", [](L c) -> Lowered { return c.emit("Det", c.in); }},
       {"einsum", contraction},
       {"log_softmax", normalised<true>},
+      {"byte_matmul", [](L c) -> Lowered { return ops::ByteMatMul::in_ops(c[0], c[1]); }},
       {"logsumexp", [](L c) -> Lowered { return without_kept_axes(c, log_of_sum(c)); }},
       {"matmul", [](L c) -> Lowered { return c.emit("MatMul", c.in); }},
       {"max", [](L c) -> Lowered { return reduced(c, "ReduceMax", c[0]); }},

@@ -2,6 +2,7 @@
 
 #include <complex>
 
+#include "backends/cpu/gemm/byte_matmul.hpp"
 #include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/gemm/simd_gemm.hpp"
 #include "backends/cpu/kernels.hpp"
@@ -130,6 +131,7 @@ void matmul_in_floats(const KernelCall& call) {
 
 void add_matmul(const OpTable& table) {
   table.add_converting_kernel("matmul", DType::float32, matmul_in_floats);
+  table.add_kernel("byte_matmul", Backend::cpu, DType::float32, byte_matmul);
   for_each_type(Types<double>() + complex_types,
                 [&]<class T>(T) { table.add_kernel("matmul", Backend::cpu, dtype_of<T>, matmul<T>); });
 }
