@@ -34,9 +34,9 @@ TEST(Runner, TakesOverOnlyWeightsThatNothingElseCanReach) {
   const std::vector<NDArray> inputs{array({3.0F}), array({10.0F})};
   Graph last = affine_graph();
   NDArray held = last.get("a");
-  const std::uint64_t alone = storage(last.get("b")).id;
+  const float* const alone = last.get("b").data<const float>();
   const Graph taken = std::move(last).clone();
-  EXPECT_EQ(storage(taken.get("b")).id, alone);
+  EXPECT_EQ(taken.get("b").data<const float>(), alone);
   held.assign(scalar(100.0F));
   EXPECT_THAT(taken.get("a"), Are({2}));
 

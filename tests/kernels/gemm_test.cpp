@@ -193,7 +193,7 @@ TYPED_TEST(RealGemm, VectorAndSkinnyShapesMatchTheTripleLoop) {
 
 TYPED_TEST(RealGemm, PackedBlocksMatchTheTripleLoop) {
   // Several blocks along k and m, along n, and a single narrow panel.
-  for (const Sizes s : {Sizes{53, 69, 515}, {19, 583, 255}, {21, 7, 1300}}) {
+  for (const Sizes s : {Sizes{53, 69, 515}, {19, 583, 255}, {21, 7, 1300}, {7, 1030, 131}}) {
     expect_all_transpositions(by_own_kernels<TypeParam>, s);
   }
 }

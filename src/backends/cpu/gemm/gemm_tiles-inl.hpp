@@ -130,8 +130,13 @@ template <class T> HWY_INLINE const Tile<T>* tiles_for(int64_t& columns) {
   return tiles_of<Wide<T>, 2, masks_are_free>.data();
 }
 
+struct DoNothing {
+  void operator()() const {}
+};
+
 /// Covers c with tiles, a few rows at a time. In b, each `max_columns` columns start `panel_stride` after the last.
-template <class T> HWY_INLINE void multiply(const Product<T>& p, int64_t panel_stride = max_columns<T>) {
+template <class T, class Before = DoNothing>
+HWY_INLINE void multiply(const Product<T>& p, int64_t panel_stride = max_columns<T>, const Before& before_tile = {}) {
   for (int64_t i = 0, rows = 0; i < p.m; i += rows) {
     // A last tile of one or two rows would have too few sums to hide their latency.
     const int64_t left = p.m - i;
@@ -140,6 +145,7 @@ template <class T> HWY_INLINE void multiply(const Product<T>& p, int64_t panel_s
       columns = p.n - j;
       const Tile<T> run = tiles_for<T>(columns)[rows - 1];
       const T* b = p.b.data + (j / max_columns<T> * panel_stride + j % max_columns<T>);
+      before_tile();
       run(p, p.a.data + i * p.a.row_stride, b, p.c + (i * p.c_row_stride + j), columns);
     }
   }

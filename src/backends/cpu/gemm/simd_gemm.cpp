@@ -73,14 +73,51 @@ template <class T> HWY_NOINLINE void multiply_with_b_on_stack(const Product<T>& 
   tiles::multiply(Product<T>{p.m, p.n, p.k, p.a, {buffer, stride, 1}, p.c, p.c_row_stride, p.accumulate});
 }
 
+/// Covers `p` with tiles, and meanwhile fetches the b of `next` from memory, a share before each tile.
+template <class T> void multiply_looking_ahead(const Product<T>& p, int64_t panel_stride, const Product<T>& next) {
+  constexpr int64_t line = 64 / sizeof(T);
+  const bool in_rows = next.b.column_stride == 1;
+  const int64_t length = in_rows ? next.n : next.k, stride = in_rows ? next.b.row_stride : next.b.column_stride;
+  const int64_t runs = in_rows ? next.k : next.n, lines = (length + line - 1) / line;
+  const int64_t share = runs * lines / (((p.m - 1) / tiles::max_rows + 1) * ((p.n - 1) / max_columns<T> + 1)) + 1;
+  int64_t run = 0, at = 0;
+  tiles::multiply(p, panel_stride, [&] {
+    for (int64_t left = share; left > 0 && run < runs;) {
+      const int64_t end = std::min(lines, at + left);
+      for (left -= end - at; at < end; ++at) __builtin_prefetch(next.b.data + (run * stride + at * line), 0, 2);
+      if (at < lines) break;
+      at = 0;
+      ++run;
+    }
+  });
+}
+
+/// The block after the one at these terms and columns; one of no terms after the last.
+template <class T> Product<T> block_after(const Product<T>& p, int64_t l, int64_t depth, int64_t j, int64_t width) {
+  const int64_t term = l + depth < p.k ? l + depth : 0, column = term == 0 ? j + width : j;
+  if (column >= p.n) return p.terms(0, 0);
+  return p.terms(term, std::min(depth, p.k - term)).block(0, p.m, column, std::min(width, p.n - column));
+}
+
+/// Whether b is large, and used so little that waiting for it would count, as a layer's weight is for a few rows.
+/// Fetching it ahead costs a tenth if it is in the cache after all, and saves up to half if not.
+template <class T> bool waits_for_b(const Product<T>& p) {
+  return p.m <= 64 && p.n >= 256 && p.k >= 16 * near_size<T> / p.n && (p.b.column_stride == 1 || p.b.row_stride == 1);
+}
+
 /// For so few rows that packing b would cost more than it saves. Taking a few of b's rows at a time reads each in
 /// order, which the prefetcher can follow.
 template <class T> HWY_NOINLINE void multiply_streaming_b(const Product<T>& p) {
   constexpr int64_t width = 4096 / sizeof(T);
   const int64_t depth = std::max<int64_t>(16, near_size<T> / 2 / p.n);
+  const bool looks_ahead = p.m > tiles::max_rows && waits_for_b(p);
   for (int64_t j = 0; j < p.n; j += width) {
     const Product<T> panel = p.block(0, p.m, j, std::min(width, p.n - j));
-    for (int64_t l = 0; l < p.k; l += depth) tiles::multiply(panel.terms(l, std::min(depth, p.k - l)));
+    for (int64_t l = 0; l < p.k; l += depth) {
+      const Product<T> block = panel.terms(l, std::min(depth, p.k - l));
+      looks_ahead ? multiply_looking_ahead(block, max_columns<T>, block_after(p, l, depth, j, width))
+                  : tiles::multiply(block);
+    }
   }
 }
 
@@ -92,8 +129,11 @@ template <class T> HWY_NOINLINE void multiply_packed(const Product<T>& p) {
   T* const packed_b = static_cast<T*>(thread_scratch());
   T* const packed_a = packed_b + block_size<T>;
   const bool pack_a = std::abs(p.a.column_stride) > 1 && p.n > max_columns<T>;
-  const int64_t depth = even_step(p.k, block_depth<T>, 1);
-  const int64_t width = even_step(p.n, block_size<T> / depth / max_columns<T> * max_columns<T>, max_columns<T>);
+  // The next block then needs room too, twice over, and shorter tiles spread its fetching more evenly.
+  const bool looks_ahead = !pack_a && waits_for_b(p);
+  const int64_t size = looks_ahead ? 2 * near_size<T> : block_size<T>;
+  const int64_t depth = even_step(p.k, looks_ahead ? 512 / int64_t{sizeof(T)} : block_depth<T>, 1);
+  const int64_t width = even_step(p.n, size / depth / max_columns<T> * max_columns<T>, max_columns<T>);
   const int64_t height = pack_a ? packed_rows : p.m;
   const int64_t b_stride = std::min(max_columns<T>, round_up(p.n, lanes<T>));
 
@@ -115,7 +155,8 @@ template <class T> HWY_NOINLINE void multiply_packed(const Product<T>& p) {
           tiles::copy_rows(strip.m, strip.k, strip.a, packed_a, a_stride);
           strip.a = {packed_a, a_stride, 1};
         }
-        tiles::multiply(strip, block.k * max_columns<T>);
+        looks_ahead ? multiply_looking_ahead(strip, block.k * max_columns<T>, block_after(p, l, depth, j, width))
+                    : tiles::multiply(strip, block.k * max_columns<T>);
       }
     }
   }
