@@ -69,7 +69,7 @@ struct ChainDivide : FloatFunction<2> {
 struct ChainRatio : FloatFunction<3> {
   static constexpr std::string_view name = "chain_ratio";
   static NDArray gradient(const NDArray& g, Input<0> a, Input<1> b, Input<2> c) {
-    return guarded_times(g, divide(b, c), a);
+    return guarded_times(times_ratio(g, b, c), 1, a);
   }
   /// `guarded_times` for a slope of `numerator` / `c`, which may itself be out of range. The numerator is 0 where `a`
   /// is.
