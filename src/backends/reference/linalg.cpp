@@ -12,11 +12,15 @@ using namespace matrices;
 
 /// Replaces the lower triangle with that of (a + aᴴ) / 2, and the upper one with zeros.
 template <class W> void fold_down(const Matrix<W>& a) {
-  for (int j = 0; j < a.columns; ++j) {
-    for (int i = a.rows - 1; i >= j; --i) {
-      const W above = conjugate(a(j, i)), below = a(i, j);
-      a(j, i) = 0;
-      a(i, j) = above == below ? below : above / 2.0 + below / 2.0;
+  // A few columns go together, so that each cache line of the upper triangle is fetched once.
+  constexpr int band = 8;
+  for (int first = 0; first < a.columns; first += band) {
+    for (int i = first; i < a.rows; ++i) {
+      for (int j = first; j <= std::min(i, first + band - 1); ++j) {
+        const W above = conjugate(a(j, i)), below = a(i, j);
+        a(j, i) = 0;
+        a(i, j) = above == below ? below : above / 2.0 + below / 2.0;
+      }
     }
   }
 }

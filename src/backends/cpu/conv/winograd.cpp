@@ -29,7 +29,7 @@ constexpr int64_t whole_vectors(int64_t count) { return (count + lanes - 1) / la
 
 HWY_INLINE void evaluate_inputs(const V (&x)[6], V (&y)[6]) {
   HWY_UNROLL(2)
-  for (int i = 0; i < 2; ++i) {
+  for (int64_t i = 0; i < 2; ++i) {
     y[5 * i] = hn::MulAdd(number(aa * bb), x[i], hn::NegMulAdd(number(aa + bb), x[i + 2], x[i + 4]));
     const V other = number(i == 0 ? bb : aa), point = number(i == 0 ? a : b);
     const V even = hn::NegMulAdd(other, x[2], x[4]), odd = hn::NegMulAdd(other, x[1], x[3]);

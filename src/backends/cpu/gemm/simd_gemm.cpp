@@ -102,7 +102,9 @@ template <class T> Product<T> block_after(const Product<T>& p, int64_t l, int64_
 /// Whether b is large, and used so little that waiting for it would count, as a layer's weight is for a few rows.
 /// Fetching it ahead costs a tenth if it is in the cache after all, and saves up to half if not.
 template <class T> bool waits_for_b(const Product<T>& p) {
-  return p.m <= 64 && p.n >= 256 && p.k >= 16 * near_size<T> / p.n && (p.b.column_stride == 1 || p.b.row_stride == 1);
+  // A thread's share of the columns counts as the whole matrix.
+  const int64_t width = std::max(p.n, p.b.row_stride);
+  return p.m <= 64 && p.n >= 128 && p.k >= 16 * near_size<T> / width && (p.b.column_stride == 1 || p.b.row_stride == 1);
 }
 
 /// For so few rows that packing b would cost more than it saves. Taking a few of b's rows at a time reads each in

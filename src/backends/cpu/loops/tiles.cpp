@@ -49,6 +49,11 @@ template <int Step, class D> HWY_NOINLINE void copy_rows(D d, Tile to, Tile from
     const T* in = at<T>(from, i, 0);
     T* out = at<T>(to, i, 0);
     if constexpr (Step == 1) {
+      // The C library aligns its stores, and can write whole cache lines without reading them.
+      if (columns >= 512) {
+        std::memmove(out, in, static_cast<std::size_t>(columns) * sizeof(T));
+        continue;
+      }
       for (int64_t j = 0; j < whole; j += lanes) hn::StoreU(hn::LoadU(d, in + j), d, out + j);
       if (rest > 0) store_partial(load_partial(d, in + whole, rest), d, out + whole, rest);
     } else if constexpr (Step == 0) {
