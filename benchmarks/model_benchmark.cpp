@@ -11,16 +11,14 @@ namespace nd = ndtape;
 
 int main(int argc, char** argv) try {
   if (argc < 2) throw std::runtime_error("usage: model_benchmark MODEL.onnx NAME=FILE.npy...");
-  const nd::Graph graph = nd::import_onnx(argv[1]);
+  const nd::Runner runner(nd::import_onnx(argv[1]));
   nd::NamedArrays feeds;
   for (const std::string_view input : std::span(argv + 2, argv + argc))
     feeds.emplace(input.substr(0, input.find('=')), nd::load_npy(input.substr(input.find('=') + 1)));
-  std::vector<std::string> outputs;
-  for (const nd::Variable& output : graph.outputs()) outputs.push_back(output.name());
   std::chrono::duration<double, std::milli> best(1e18);
   for (int run = 0; run < 10; ++run) {
     const auto start = std::chrono::steady_clock::now();
-    graph.run(outputs, feeds);
+    runner.run_named(feeds);
     best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);
   }
   rusage usage{};

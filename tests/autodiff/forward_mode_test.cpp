@@ -4,6 +4,7 @@
 #include "ndtape/testing.hpp"
 #include "support/arrays.hpp"
 #include "support/random_program.hpp"
+#include "support/sanitizers.hpp"
 #include "support/seeds.hpp"
 
 namespace ndtape::test {
@@ -34,6 +35,9 @@ TEST(ForwardMode, KeepsNestedDirectionsApart) {
 }
 
 TEST(ForwardMode, FreesATangentWithItsArray) {
+#ifdef NDTAPE_SANITIZED
+  GTEST_SKIP() << "A sanitizer's build has no buffer cache to measure";
+#endif
   const auto f = [](NDArray x) {
     for (int i = 0; i < 200; ++i) x = sin(x) * x;
     return x;
