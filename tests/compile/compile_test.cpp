@@ -165,7 +165,7 @@ TEST(Compile, ReplaysAWholeTrainingStepInEitherMode) {
   const auto train = [](auto prepare) {
     random::seed(3);
     // A bias before the normalisation would have only round-off for its gradient, which Adam magnifies.
-    const nn::Sequential model{nn::Conv1d(2, 4, 2, {.bias = false}),
+    const nn::Sequential model{nn::Conv1d(2, 4, 2, {}, {.bias = false}),
                                nn::BatchNorm(4),
                                relu,
                                nn::Dropout(0.3),
