@@ -7,6 +7,13 @@
 
 namespace ndtape::detail {
 
+/// `x` itself if it is C-contiguous, and otherwise a copy that `kept` holds.
+inline const RawArray& contiguous(const RawArray& x, NDArray& kept) {
+  if (x.contiguous) return x;
+  copy_elements(raw(kept = allocate(x.shape, x.dtype)), x);
+  return raw(kept);
+}
+
 /// The sizes of one convolution, from the shapes of its input, weight and output. Channels count within one group.
 struct ConvolutionSizes {
   ConvolutionSizes(const ConvolveParams& p, const Shape& x, const Shape& weight, const Shape& y)

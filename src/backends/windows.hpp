@@ -12,6 +12,9 @@
 
 namespace ndtape::detail {
 
+/// A pooling sum of more terms is taken in a wider type.
+inline constexpr std::int64_t most_narrow_terms = 64;
+
 /// Consecutive windows in which one tap lies within the plane. Its cells are `Windows::step()` apart.
 struct Segment {
   std::int64_t window, cell, count;

@@ -69,8 +69,7 @@ void rethrow_from(const Step& step, const Error& error) {
   throw error;
 }
 
-Plan::Execution::Execution(const Plan& plan, RunState& state)
-    : plan_(plan), state_(state), block_(allocate_storage(static_cast<std::size_t>(plan.block_bytes_))) {
+Plan::Execution::Execution(const Plan& plan, RunState& state) : plan_(plan), state_(state), block_(plan.new_block()) {
   if (const std::lock_guard lock(plan.mutex_); !plan.idle_frames_.empty()) {
     frame_ = std::move(plan.idle_frames_.back());
     plan.idle_frames_.pop_back();
@@ -122,7 +121,11 @@ bool Plan::Execution::run_step(const Step& step, const Call& call) {
   const OpDef& op = *step.op;
   current_backend = step.backend;
   if (step.kind == Step::Kind::kernel) [[likely]] {
-    step.scan != nullptr ? step.scan->run(call) : op.kernel(step.backend, step.dtype)(KernelCall(call));
+    if (step.kernel != nullptr) {
+      step.kernel(KernelCall(call));
+    } else {
+      step.scan != nullptr ? step.scan->run(call) : op.kernel(step.backend, step.dtype)(KernelCall(call));
+    }
     for (RunState::Draws& draws : op.traits.advances_state ? std::span(state_.draws) : std::span<RunState::Draws>())
       draws.count += draws.state == raw(call.inputs[0]).bytes() ? raw(call.outputs[0]).size / 2 : 0;
     return true;

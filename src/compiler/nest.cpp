@@ -86,8 +86,8 @@ bool is_reachable(int64_t distance, const Strides& strides, const Shape& sizes, 
 
 std::optional<Nest> nest_of(const Step& step) {
   const auto is_empty = [](const Place& x) { return x.view.size == 0; };
-  if (!step.is_pure() || step.backend != Backend::cpu || step.outputs.size() != 1 || is_empty(step.outputs[0]) ||
-      std::ranges::any_of(step.inputs, is_empty) || has_replaced_kernel(*step.op))
+  if (!step.is_pure() || step.kernel != nullptr || step.backend != Backend::cpu || step.outputs.size() != 1 ||
+      is_empty(step.outputs[0]) || std::ranges::any_of(step.inputs, is_empty) || has_replaced_kernel(*step.op))
     return std::nullopt;
   const OpDef* const op = step.op;
   if (op->elementwise) return map_of(step);

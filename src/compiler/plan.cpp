@@ -72,6 +72,9 @@ Plan::Plan(Trace trace) : trace_(std::move(trace)) {
   drop_dead_steps(trace_);
   prepare_for_fusion(trace_);
   drop_dead_steps(trace_);
+  choose_layouts(trace_);
+  drop_dead_steps(trace_);
+  fuse_epilogues(trace_);
   std::vector<Fused> fused = fuse(trace_);
   std::vector<Life> lives(trace_.buffers.size());
   for (int i = 0; i < std::ssize(trace_.steps); ++i) {

@@ -39,6 +39,9 @@ class Plan {
   /// Where an assumption fails, it undoes its writes and draws, gives nothing, and puts in `found` what it has seen.
   std::optional<PoolVector<NDArray>> run(std::span<const NDArray> arguments, Assumptions& found) const;
 
+  /// Memory for one run's temporaries.
+  StorageRef new_block() const { return StorageRef(allocate_storage(static_cast<std::size_t>(block_bytes_))); }
+
   /// Adds its steps and its memory.
   void describe(PlanReport& report, const std::string& indent) const;
 

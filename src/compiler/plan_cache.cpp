@@ -10,6 +10,7 @@
 #include "compiler/plan_tracer.hpp"
 #include "ndtape/graph/branching.hpp"
 #include "ndtape/ops/random.hpp"
+#include "runtime/one_off_work.hpp"
 #include "runtime/replaced_kernels.hpp"
 
 namespace ndtape {
@@ -92,6 +93,8 @@ class PlanCache::Plans {
     const Key key = key_of(arguments);
     for (Assumptions found;;) {
       const auto [plan, traces] = choose(key, found);
+      // A cache's first calls lead to a plan. If calls without one go on, they are worth keeping memory for.
+      const OneOffWork one_off(plan == nullptr && calls_without_plan_++ < 4);
       if (plan == nullptr) return traces ? first_run(trace(f, arguments, key), arguments) : as_it_is();
       if (!plan->is_safe_for(arguments)) return as_it_is();
       if (std::optional<PoolVector<NDArray>> results = plan->run(arguments, found)) return std::move(*results);
@@ -186,6 +189,8 @@ class PlanCache::Plans {
     constexpr std::size_t most_plans = 32;
     compiling::Traced traced = compiling::PlanTracer::trace(f, arguments, use_ == Use::graph);
     const auto plan = traced.trace ? std::make_shared<const Plan>(std::move(*traced.trace)) : nullptr;
+    // The plan's memory takes the place of what the trace has left in the allocator's cache.
+    if (plan != nullptr) plan->new_block();
     const std::lock_guard lock(mutex_);
     Entry& entry = entry_for(key);
     entry.traces = std::min(entry.traces + 1, Entry::free_traces + Entry::most_doublings);
@@ -198,6 +203,7 @@ class PlanCache::Plans {
   Use use_;
   std::mutex mutex_;
   std::list<Entry> entries_;
+  std::atomic<std::int64_t> calls_without_plan_ = 0;
 };
 
 PlanCache::PlanCache(Use use) : plans_(std::make_unique<Plans>(use)) {}

@@ -31,16 +31,8 @@ void split_small_joins(Trace& trace) {
     const int axis = joins ? static_cast<const ops::AxisParams*>(step.params.get())->axis : 0;
     if (!joins || step.outputs[0].view.shape[axis] > most_parts) {
       steps.push_back(std::move(step));
-      continue;
-    }
-    Place part = step.outputs[0];
-    trace.buffers[part.buffer].written_in_place = true;
-    for (const Place& input : step.inputs) {
-      if (input.view.size == 0) continue;
-      part.view.shape = input.view.shape;
-      describe_view(part.view);
-      steps.push_back(copy_step(input, part, true));
-      part.view.offset += input.view.shape[axis] * part.view.strides[axis];
+    } else {
+      std::ranges::move(join_by_copies(step, trace), std::back_inserter(steps));
     }
   }
   trace.steps = std::move(steps);

@@ -3,6 +3,7 @@
 #include "backends/dense.hpp"
 #include "ndtape/core/workspace.hpp"
 #include "ndtape/ops/copies.hpp"
+#include "ndtape/ops/joining.hpp"
 #include "runtime/copy.hpp"
 
 namespace ndtape::detail::compiling {
@@ -20,6 +21,21 @@ Step copy_step(Place from, Place to, bool in_place) {
           .inputs = {std::move(from)},
           .outputs = {std::move(to)},
           .in_place = in_place};
+}
+
+std::vector<Step> join_by_copies(const Step& join, Trace& trace) {
+  const int axis = static_cast<const ops::AxisParams*>(join.params.get())->axis;
+  Place part = join.outputs[0];
+  trace.buffers[part.buffer].written_in_place = true;
+  std::vector<Step> copies;
+  for (const Place& input : join.inputs) {
+    if (input.view.size == 0) continue;
+    part.view.shape = input.view.shape;
+    describe_view(part.view);
+    copies.push_back(copy_step(input, part, true));
+    part.view.offset += input.view.shape[axis] * part.view.strides[axis];
+  }
+  return copies;
 }
 
 void copy_to_argument(Trace& trace, const Place& result, int argument) {

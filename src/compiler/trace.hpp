@@ -4,6 +4,7 @@
 // place is a step whose output lies in a buffer that existed before.
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -82,6 +83,8 @@ struct Step {
   std::shared_ptr<const ControlFlow> control = {};
   /// Of a scan, once it is known which of its outputs are needed.
   std::shared_ptr<const ScanPlan> scan = {};
+  /// Runs in place of the op's kernel, where there is one.
+  std::function<void(const KernelCall&)> kernel = {};
   /// For an error: the op that the program called, and the graph node that it belongs to.
   const OpDef* called = nullptr;
   std::shared_ptr<const std::string> node = {};
@@ -150,6 +153,8 @@ struct Trace {
 /// A C-contiguous array at the start of a buffer.
 Place dense_place(int buffer, const Shape& shape, DType dtype);
 Step copy_step(Place from, Place to, bool in_place);
+/// The steps that write each part of a `concat` in its place.
+std::vector<Step> join_by_copies(const Step& join, Trace& trace);
 /// Adds a buffer for an argument of this number, and a step that copies a result to it.
 void copy_to_argument(Trace& trace, const Place& result, int argument);
 
@@ -165,6 +170,8 @@ void merge_repeats(Trace& trace);
 /// Drops the steps, and the outputs of scans, that no result, no write outside and no effect needs.
 void drop_dead_steps(Trace& trace);
 void prepare_for_fusion(Trace& trace);
+void choose_layouts(Trace& trace);
+void fuse_epilogues(Trace& trace);
 
 /// A C-contiguous copy outside any workspace, which no interceptor sees being made.
 NDArray unseen_copy(const RawArray& x);

@@ -15,6 +15,7 @@
 #include "ndtape/core/storage.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/memory_budget.hpp"
+#include "runtime/one_off_work.hpp"
 #include "runtime/size_classes.hpp"
 
 namespace ndtape {
@@ -68,9 +69,13 @@ struct SmallCacheOwner {
 
 class LargeCache {
  public:
-  Storage* take(int size_class) {
+  /// If it has none and `makes_room`, it frees as much as a new block will take.
+  Storage* take(int size_class, bool makes_room) {
     const std::lock_guard lock(mutex_);
-    if (lists_[size_class] == nullptr) return nullptr;
+    if (lists_[size_class] == nullptr) {
+      if (makes_room) shrink_to(bytes_ - std::min(bytes_, capacity_of(size_class)));
+      return nullptr;
+    }
     bytes_ -= capacity_of(size_class);
     return pop(lists_[size_class]);
   }
@@ -123,6 +128,7 @@ class LargeCache {
 
 constinit LargeCache large_cache;
 constinit thread_local MemoryBudget* memory_budget = nullptr;
+constinit thread_local bool is_one_off = false;
 
 void* system_block(std::size_t bytes) {
   const bool huge = bytes >= 2 * huge_page;
@@ -141,7 +147,7 @@ void* system_block(std::size_t bytes) {
     memory_budget->left -= bytes;
   }
   if (bytes > largest_request) refuse("cannot allocate {} bytes", bytes);
-  if (void* block = size_class < small_classes ? nullptr : large_cache.take(size_class)) return block;
+  if (void* block = size_class < small_classes ? nullptr : large_cache.take(size_class, is_one_off)) return block;
   const std::size_t total = header_bytes + (exact_blocks ? bytes : capacity_of(size_class));
   if (void* block = system_block(total)) return block;
   release_cached_memory();
@@ -154,6 +160,10 @@ void* system_block(std::size_t bytes) {
 MemoryBudget::Scope::Scope(MemoryBudget& budget) noexcept : outer_(std::exchange(memory_budget, &budget)) {}
 
 MemoryBudget::Scope::~Scope() { memory_budget = outer_; }
+
+OneOffWork::OneOffWork(bool active) noexcept : outer_(std::exchange(is_one_off, is_one_off || active)) {}
+
+OneOffWork::~OneOffWork() { is_one_off = outer_; }
 
 std::uint64_t new_storage_id() noexcept {
   static std::atomic<std::uint64_t> next_batch{id_batch};

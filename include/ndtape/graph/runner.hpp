@@ -13,6 +13,12 @@
 #include "ndtape/graph/graph.hpp"
 
 namespace ndtape {
+namespace detail {
+
+/// Gives the weights the strides that their kernels prefer. No one else may hold the graph or its arrays.
+void pack_weights(GraphData& graph);
+
+}  // namespace detail
 
 struct RunnerOptions {
   /// The names of the arrays that a call takes and gives, in order. By default the graph's outputs, and those of its
@@ -157,6 +163,7 @@ class Runner {
     }
 
     std::shared_ptr<const Snapshot> snapshot_of(const Graph& own) const {
+      detail::pack_weights(data_of(own));
       return std::make_shared<Snapshot>(Snapshot{own, own.function(needed, options.outputs)});
     }
 

@@ -52,9 +52,6 @@ template <class T> void window_max(const KernelCall& call) {
   });
 }
 
-/// A sum of more terms is taken in a wider type.
-constexpr int64_t most_narrow_terms = 64;
-
 /// Adds each window's cells to its sum, or with `Spread` each window's value to its cells.
 template <class T, bool Spread, class Sum> void add_windows(const KernelCall& call, const Windows& windows, Sum* to) {
   const Dense<T> from(call, 0);

@@ -72,8 +72,15 @@ Arrays map_pow(SourceNode& n) {
 }
 
 Arrays map_clip(SourceNode& n) {
+  const auto is_number = [&](int input) {
+    return !n.has(input) || (is_known(n[input]) && n[input].rank() == 0 && is_floating(n[input].dtype()));
+  };
+  // Bounds that are numbers make one op, which refuses them out of order.
+  const bool has_numbers = is_floating(n[0].dtype()) && is_number(1) && is_number(2) &&
+                           (n.has(1) ? n.real(1) : -HUGE_VAL) <= (n.has(2) ? n.real(2) : HUGE_VAL);
   const auto bound = [&](std::string_view name, int input) -> std::optional<Operand> {
     if (n.attrs.has(name)) return Operand(n.attrs.real(name));
+    if (n.has(input) && has_numbers) return Operand(n.real(input));
     return n.has(input) ? std::optional<Operand>(n[input]) : none;
   };
   const std::optional<Operand> low = bound("min", 1), high = bound("max", 2);

@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "backends/cpu/conv/channel_lanes.hpp"
-#include "backends/cpu/lanes-inl.hpp"
+#include "backends/cpu/gemm/epilogue-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE::bands {
@@ -20,45 +20,51 @@ using D = hn::ScalableTag<float>;
 using V = hn::Vec<D>;
 inline constexpr int64_t lanes = lane_count<D>;
 
-/// So many rows of the padded input, each of `width` cells.
-class Band {
- public:
-  Band(const PlaneConvolution& c, int64_t most_rows, int64_t width)
-      : c_(c), width_(width), turned_({most_rows * c.across.size, lanes}), padded_({most_rows * width, lanes}) {}
+/// Rows of one example with their channels last, from some channel on. The offset is that of the plane's first cell,
+/// which need not be among them.
+struct Band {
+  float* at(int64_t y, int64_t x) const { return data + (offset + y * row + x * column); }
 
-  /// Takes rows from `first` on, counted in the padded plane, of at most a vector of adjacent planes.
-  const float* load(const float* planes, int64_t channels, int64_t first, int64_t rows) const {
-    const D d;
-    const int64_t columns = c_.across.size, top = first - c_.down.before;
-    const int64_t begin = std::clamp<int64_t>(top, 0, c_.down.size), end = std::clamp(top + rows, begin, c_.down.size);
-    copy_transposing<true>(d, (end - begin) * columns, channels, planes + begin * columns, c_.down.size * columns,
-                           turned_.begin(), lanes);
-    const int64_t left = std::clamp<int64_t>(c_.across.before, 0, width_);
-    const int64_t right = std::clamp(c_.across.before + columns, left, width_);
-    for (int64_t row = top; row < top + rows; ++row) {
-      float* const to = padded_.begin() + (row - top) * width_ * lanes;
-      const int64_t source = (row - begin) * columns - c_.across.before,
-                    filled = row < begin || row >= end ? left : right;
-      for (int64_t x = 0; x < width_; ++x) {
-        const V cell = x >= left && x < filled ? hn::LoadU(d, turned_.begin() + (source + x) * lanes) : hn::Zero(d);
-        hn::StoreU(cell, d, to + x * lanes);
-      }
+  float* data;
+  int64_t offset, row, column;
+};
+
+/// Gives bands of images: in place if those have their channels last, and else a vector of channels in a buffer.
+class Bands {
+ public:
+  Bands(const Images& images, int64_t most_rows, int64_t width)
+      : images_(images), width_(width), turned_({images.has_channels_last() ? 0 : most_rows * width, lanes}) {}
+
+  Band to_write(int64_t example, int64_t channel, int64_t first_row) const {
+    if (images_.has_channels_last()) return {images_.at(example, channel), 0, images_.row, images_.column};
+    return {turned_.begin(), -first_row * width_ * lanes, width_ * lanes, lanes};
+  }
+  void store(int64_t example, int64_t channel, int64_t channels, int64_t begin, int64_t end) const {
+    if (images_.has_channels_last()) return;
+    copy_transposing<false>(D(), channels, (end - begin) * width_, turned_.begin(), lanes,
+                            images_.at(example, channel, begin), images_.channel);
+  }
+
+  Band load(int64_t example, int64_t channel, int64_t channels, std::pair<int64_t, int64_t> rows) const {
+    if (!images_.has_channels_last()) {
+      copy_transposing<true>(D(), (rows.second - rows.first) * width_, channels,
+                             images_.at(example, channel, rows.first), images_.channel, turned_.begin(), lanes);
     }
-    return padded_.begin();
+    return to_write(example, channel, rows.first);
   }
 
  private:
-  const PlaneConvolution& c_;
+  Images images_;
   int64_t width_;
-  Buffer<float> turned_, padded_;
+  Buffer<float> turned_;
 };
 
-/// Writes whole rows of outputs, from `first` on, to adjacent planes.
-inline void store_rows(const PlaneConvolution& c, const float* band, float* planes, int64_t channels, int64_t first,
-                       int64_t rows) {
-  const int64_t columns = c.across.outputs;
-  copy_transposing<false>(D(), channels, rows * columns, band, lanes, planes + first * columns,
-                          c.down.outputs * columns);
+/// A bit for each of at most 32 cells, `step` apart, that lies within the plane.
+inline unsigned cells_inside(const WindowAxis& axis, int64_t first, int64_t step, int count) {
+  if (first >= 0 && first + (count - 1) * step < axis.size) return ~0U;
+  unsigned inside = 0;
+  for (int i = 0; i < count; ++i) inside |= static_cast<unsigned>(axis.is_inside(first + i * step)) << i;
+  return inside;
 }
 
 }  // namespace ndtape::detail::cpu::HWY_NAMESPACE::bands

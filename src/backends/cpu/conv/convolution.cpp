@@ -10,6 +10,7 @@
 #include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/gemm/indirect_gemm.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "backends/cpu/layer_kernels.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/visit_dtype.hpp"
 
@@ -128,19 +129,9 @@ struct Share {
 
 template <class Work> void in_tasks(int tasks, const Work& work) { tasks == 1 ? work(0) : run_tasks(tasks, work); }
 
-bool convolve_with_channels_in_lanes(const ConvolutionSizes& s, const WindowParams& p, const float* x,
-                                     const float* weight, const float* bias, float* y) {
-  const int axes = p.stride.rank();
-  if (axes > 2 || s.windows.cells() == 0) return false;
-  const auto axis = [&](int i) {
-    return PlaneConvolution::Axis{s.plane[i], s.grid[i], s.kernel[i], p.stride[i], p.dilation[i], p.before[i]};
-  };
-  const PlaneConvolution c{s, axes == 2 ? axis(-2) : PlaneConvolution::Axis(), axis(-1), x, weight, bias, y};
-  return convolve_depthwise(c) || convolve_by_winograd(c);
-}
-
 template <class T>
-void convolve_into(const ConvolutionSizes& s, const WindowParams& p, const T* x, const T* weight, const T* bias, T* y) {
+void convolve_unfolding(const ConvolutionSizes& s, const WindowParams& p, const T* x, const T* weight, const T* bias,
+                        T* y) {
   const int64_t windows = s.windows.count();
   const Buffer<T> starts({s.groups * s.outputs});
   bias != nullptr ? std::copy_n(bias, s.groups * s.outputs, starts.begin())
@@ -149,9 +140,6 @@ void convolve_into(const ConvolutionSizes& s, const WindowParams& p, const T* x,
     for (int64_t i = 0; i < s.parts() * s.outputs; ++i)
       std::fill_n(y + i * windows, windows, starts[i % (s.groups * s.outputs)]);
     return;
-  }
-  if constexpr (std::is_same_v<T, float>) {
-    if (convolve_with_channels_in_lanes(s, p, x, weight, starts.begin(), y)) return;
   }
   const Unfolding<T> how(s, p);
   const PoolVector<int64_t> weight_rows = multiples(s.outputs, s.terms);
@@ -175,11 +163,22 @@ void convolve_into(const ConvolutionSizes& s, const WindowParams& p, const T* x,
   });
 }
 
+template <class T>
+void convolve_into(const ConvolveParams& p, const RawArray& x, const RawArray& weight, const T* bias,
+                   const RawArray& y) {
+  const ConvolutionSizes s(p, x.shape, weight.shape, y.shape);
+  if constexpr (std::is_same_v<T, float>) {
+    if (convolve_with_channels_in_lanes(s, p, x, weight, bias, y)) return;
+  }
+  NDArray kept_x, kept_weight;
+  convolve_unfolding(s, p, contiguous(x, kept_x).template data<T>(), contiguous(weight, kept_weight).template data<T>(),
+                     bias, y.data<T>());
+}
+
 template <class T> void convolve(const KernelCall& call) {
-  const ConvolutionSizes s(params<ConvolveParams>(call), call.input(0).shape, call.input(1).shape, call.output().shape);
   const std::optional<Dense<T>> bias = call.num_inputs() == 3 ? std::optional(Dense<T>(call, 2)) : std::nullopt;
-  convolve_into(s, params<ConvolveParams>(call), Dense<T>(call, 0).begin(), Dense<T>(call, 1).begin(),
-                bias ? bias->begin() : nullptr, call.output().data<T>());
+  convolve_into(params<ConvolveParams>(call), call.input(0), call.input(1), bias ? bias->begin() : nullptr,
+                call.output());
 }
 
 /// Copies an array that is given by the strides of each axis on both sides.
@@ -192,35 +191,38 @@ void copy_strided(const Shape& shape, T* to, const Strides& to_strides, const T*
 }
 
 /// Without strides it is a convolution too, with the kernel reversed and the channels exchanged.
-template <class T>
-void convolve_reversed(const KernelCall& call, const ConvolutionSizes& s, const T* y, const T* weight) {
+template <class T> void convolve_reversed(const KernelCall& call, const ConvolutionSizes& s, const T* weight) {
   ConvolveParams p = params<ConvolveParams>(call);
   for (int axis = 0; axis < p.before.rank(); ++axis)
     p.before[axis] = (s.kernel[axis + 2] - 1) * p.dilation[axis] - p.before[axis];
   Shape kernel = s.kernel;
   kernel[0] = s.groups * s.inputs;
   kernel[1] = s.outputs;
-  const Buffer<T> reversed(kernel);
+  const NDArray reversed = allocate(kernel, dtype_of<T>);
   const int64_t taps = s.windows.taps(), each = s.outputs * s.terms;
   for (int64_t row = 0; row < s.groups * s.outputs; ++row) {
-    T* const to = reversed.begin() + row / s.outputs * each + row % s.outputs * taps;
+    T* const to = raw(reversed).data<T>() + row / s.outputs * each + row % s.outputs * taps;
     for (int64_t in = 0; in < s.inputs; ++in) {
       const T* const from = weight + row * s.terms + in * taps;
       std::reverse_copy(from, from + taps, to + in * s.outputs * taps);
     }
   }
-  convolve_into<T>({p, s.grid, kernel, s.plane}, p, y, reversed.begin(), nullptr, call.output().data<T>());
+  p.size = sub_shape(s.plane, 2, s.plane.rank());
+  convolve_into<T>(p, call.input(0), raw(reversed), nullptr, call.output());
 }
 
 template <class T> void convolve_transposed(const KernelCall& call) {
   const auto& p = params<ConvolveParams>(call);
+  if (std::is_same_v<T, float> && transposes_by_phases(p, call.input(0).shape, call.input(1).shape))
+    return convolve_by_phases(p, call.input(0), call.input(1), call.output());
   const ConvolutionSizes s(p, call.output().shape, call.input(1).shape, call.input(0).shape);
-  const Dense<T> y(call, 0), weight(call, 1);
+  const Dense<T> weight(call, 1);
   const int64_t windows = s.windows.count(), width = tile_width<T>(windows, s.terms, 0),
                 stride = row_stride_for<T>(width);
   // With few input channels that would leave the register tiles mostly empty.
   if (std::ranges::count(p.stride, 1) == p.stride.rank() && s.inputs >= std::min<int64_t>(s.outputs, 4))
-    return convolve_reversed(call, s, y.begin(), weight.begin());
+    return convolve_reversed(call, s, weight.begin());
+  const Dense<T> y(call, 0);
   const int tasks = s.parts() % tasks_for(s) == 0 || s.parts() >= int64_t{4} * tasks_for(s) ? tasks_for(s) : 1;
   in_tasks(tasks, [&](int task) {
     const int64_t begin = part_begin(s.parts(), tasks, task), end = part_begin(s.parts(), tasks, task + 1);

@@ -16,68 +16,159 @@ namespace {
 
 using namespace bands;
 
-/// `Count` adjacent outputs, whose windows are `step` apart.
-template <int Count>
-HWY_INLINE void sum_windows(const float* from, int64_t step, std::span<const int64_t> taps, const float* weights,
-                            V start, float* to) {
-  const D d;
-  V sums[Count];
-  HWY_UNROLL(7)
-  for (V& sum : sums) sum = start;
-  for (const int64_t tap : taps) {
-    const V weight = hn::LoadU(d, weights);
-    weights += lanes;
-    HWY_UNROLL(7)
-    for (int i = 0; i < Count; ++i) sums[i] = hn::MulAdd(weight, hn::LoadU(d, from + tap + i * step), sums[i]);
-  }
-  HWY_UNROLL(7)
-  for (int i = 0; i < Count; ++i) hn::StoreU(sums[i], d, to + i * lanes);
-}
+/// The adjacent outputs that are summed together.
+constexpr int together = 7;
+HWY_ALIGN constexpr float padding[2 * lanes] = {};
 
-bool depthwise(const PlaneConvolution& c) {
-  constexpr int64_t band_cells = 384, widest = 4096, together = 7;
-  const int64_t channels = c.sizes.groups, width = c.across.span(c.across.outputs), columns = c.across.outputs;
-  if (c.sizes.inputs != 1 || c.sizes.outputs != 1 || lanes == 1 || channels < lanes / 2 ||
-      std::max(width, c.across.size) > widest / c.down.span(1))
-    return false;
-  // A band stays in the first-level cache, unless most of its rows would then be shared with the next.
-  const int64_t rows = std::min(std::max(band_cells / width / c.down.stride, 2 * c.down.taps), c.down.outputs);
-  if (c.down.span(rows) > 8 * widest / width) return false;
-  PoolVector<int64_t> taps;
-  for (int64_t i = 0; i < c.down.taps; ++i) {
-    for (int64_t j = 0; j < c.across.taps; ++j)
-      taps.push_back((i * c.down.dilation * width + j * c.across.dilation) * lanes);
-  }
-  const int64_t vectors = (channels + lanes - 1) / lanes, count = std::ssize(taps), step = c.across.stride * lanes;
-  share_work(c.sizes.batch * vectors, c.sizes.windows.count() * (count + 32), [&](int64_t begin, int64_t end) HWY_ATTR {
-    const Band band(c, c.down.span(rows), width);
-    const Buffer<float> weights({count, lanes}), results({rows * columns, lanes});
-    for (int64_t job = begin; job < end; ++job) {
-      const int64_t channel = job % vectors * lanes, some = std::min(lanes, channels - channel);
-      const int64_t part = job / vectors * channels + channel;
-      copy_transposing<true>(D(), count, some, c.weight + channel * count, count, weights.begin(), lanes);
-      const V start = load_partial(D(), c.bias + channel, some);
-      for (int64_t first = 0; first < c.down.outputs; first += rows) {
-        const int64_t height = std::min(rows, c.down.outputs - first);
-        const float* const cells =
-            band.load(c.x + c.sizes.input_of(part), some, first * c.down.stride, c.down.span(height));
-        for (int64_t row = 0; row < height; ++row) {
-          const float* const from = cells + row * c.down.stride * width * lanes;
-          float* const to = results.begin() + row * columns * lanes;
-          for (int64_t x = 0; x < columns; x += columns < together ? 1 : together) {
-            // The last few overlap those before.
-            const int64_t at = columns < together ? x : std::min(x, columns - together);
-            columns < together
-                ? sum_windows<1>(from + at * step, step, taps, weights.begin(), start, to + at * lanes)
-                : sum_windows<together>(from + at * step, step, taps, weights.begin(), start, to + at * lanes);
-          }
+/// Adjacent taps of one row of the kernel, which share the cells that they load.
+struct TapRun {
+  /// Of its first cell in the band, and its first weight.
+  int64_t offset, weight;
+  unsigned inside;
+};
+
+/// Some adjacent outputs in each of a few rows, for a range of channels.
+struct Group {
+  /// So many for each row.
+  const TapRun* runs;
+  int64_t run_count, rows;
+  const float *cells, *weights;
+  /// From one cell of a run to the next, and from one tap's weights to the next.
+  int64_t step, tap;
+  float* y;
+  int64_t y_step, y_row, pixel, pixel_row, channel, channels;
+  int count;
+  const Epilogue& epilogue;
+};
+
+/// For so many vectors of channels, of which the last has `last_count`.
+template <int Taps, int Stride, int Vectors>
+HWY_INLINE void sum_windows(const Group& g, int64_t row, int64_t channel, int64_t last_count) {
+  constexpr int span = (together - 1) * Stride + Taps;
+  const int64_t step = g.step, tap = g.tap;
+  Sums<float, together, Vectors> sums{last_count, {}};
+  for (const TapRun& run : std::span(g.runs + row * g.run_count, g.run_count)) {
+    V weights[Taps][Vectors];
+    HWY_UNROLL(14)
+    for (int j = 0; j < Taps * Vectors; ++j)
+      weights[j / Vectors][j % Vectors] =
+          sums.load(g.weights + (run.weight + j / Vectors * tap + channel), j % Vectors);
+    const float* const cells = g.cells;
+    const unsigned inside = run.inside;
+    int64_t at = run.offset + channel;
+    HWY_UNROLL(19)
+    for (int i = 0; i < span; ++i, at += step) {
+      const float* const from = HWY_LIKELY(inside >> i & 1U) ? cells + at : padding;
+      HWY_UNROLL(2)
+      for (int v = 0; v < Vectors; ++v) {
+        const V cell = sums.load(from, v);
+        HWY_UNROLL(7)
+        for (int j = 0; j < Taps; ++j) {
+          if (i < j || (i - j) % Stride != 0 || (i - j) / Stride >= together) continue;
+          V& sum = sums.at[(i - j) / Stride][v];
+          sum = hn::MulAdd(weights[j][v], cell, sum);
         }
-        store_rows(c, results.begin(), c.y + c.sizes.output_of(part), some, first, height);
       }
     }
-  });
-  return true;
+  }
+  sums.run_stages(g.epilogue, g.pixel + row * g.pixel_row, g.channel + channel, g.count);
+  sums.store(g.y + (row * g.y_row + channel), g.y_step, g.count);
 }
+
+/// Going down the rows finds most cells in the first-level cache.
+template <int Taps, int Stride> void sum_windows(const Group& g) {
+  int64_t channel = 0;
+  // With 32 registers, two vectors share the work of addressing.
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    for (; channel + 2 * lanes <= g.channels; channel += 2 * lanes) {
+      for (int64_t row = 0; row < g.rows; ++row) sum_windows<Taps, Stride, 2>(g, row, channel, lanes);
+    }
+  }
+  for (; channel < g.channels; channel += lanes) {
+    for (int64_t row = 0; row < g.rows; ++row)
+      sum_windows<Taps, Stride, 1>(g, row, channel, std::min(lanes, g.channels - channel));
+  }
+}
+
+class Depthwise {
+ public:
+  explicit Depthwise(const PlaneConvolution& c)
+      : c_(c),
+        channels_(c.sizes.groups),
+        weight_(c.weight),
+        turned_({c.weight.output == 1 ? 0 : c.sizes.terms, channels_}) {
+    if (weight_.output != 1) {
+      copy_transposing<false>(D(), c.sizes.terms, channels_, weight_.data, weight_.output, turned_.begin(), channels_);
+      weight_ = {turned_.begin(), 1, 0, channels_};
+    }
+    const int64_t taps = c.across.taps, stride = c.across.stride;
+    if (c.across.dilation == 1 && stride <= 2 && (taps == 3 || taps == 5 || (taps == 7 && stride == 1))) {
+      constexpr std::array kernels{sum_windows<3, 1>, sum_windows<3, 2>, sum_windows<5, 1>, sum_windows<5, 2>,
+                                   sum_windows<7, 1>};
+      kernel_ = kernels.at(taps + stride - 4);
+      taps_in_run_ = taps;
+    }
+  }
+
+  void run() const {
+    // A transposed band stays in the first-level cache, unless most of its rows would then be shared with the next.
+    const bool in_place = c_.x.has_channels_last() && c_.y.has_channels_last();
+    const int64_t height = c_.down.outputs, width = in_place ? channels_ : lanes;
+    const int64_t rows =
+        std::min(in_place ? 4 : std::max(384 / c_.across.size / c_.down.stride, 2 * c_.down.span(1)), height);
+    const int64_t bands = (height - 1) / rows + 1, parts = (channels_ - 1) / width + 1;
+    const int64_t cost = rows * c_.across.outputs * width * (c_.sizes.terms + 16) / 8;
+    share_work(c_.sizes.batch * parts * bands, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
+      const Bands inputs(c_.x, std::min(c_.down.span(rows), c_.down.size), c_.across.size);
+      const Bands outputs(c_.y, rows, c_.across.outputs);
+      PoolVector<TapRun> runs(rows * c_.sizes.terms / taps_in_run_);
+      for (int64_t job = begin; job < end; ++job) {
+        const int64_t example = job / bands / parts, channel = job / bands % parts * width;
+        const int64_t first = job % bands * rows, last = std::min(first + rows, height);
+        const int64_t channels = std::min(width, channels_ - channel);
+        const Band x = inputs.load(example, channel, channels, c_.down.seen(first, last - first));
+        const Band y = outputs.to_write(example, channel, first);
+        run_rows(x, y, example, first, last - first, channel, channels, runs.data());
+        outputs.store(example, channel, channels, first, last);
+      }
+    });
+  }
+
+ private:
+  void run_rows(const Band& x, const Band& y, int64_t example, int64_t row, int64_t rows, int64_t channel,
+                int64_t channels, TapRun* runs) const {
+    const WindowAxis &down = c_.down, &across = c_.across;
+    const int64_t step = taps_in_run_ == 1 ? across.stride : 1;
+    const auto span = static_cast<int>(taps_in_run_ == 1 ? together : across.span(together));
+    for (int64_t column = 0; column < across.outputs; column += together) {
+      const int64_t in_row = across.taps / taps_in_run_;
+      for (int64_t part = 0; part < in_row; ++part) {
+        const int64_t j = part * taps_in_run_, left = across.cell(column, j);
+        const unsigned inside = cells_inside(across, left, step, span);
+        for (int64_t r = 0; r < rows; ++r) {
+          for (int64_t i = 0; i < down.taps; ++i) {
+            const int64_t top = down.cell(row + r, i);
+            runs[(r * down.taps + i) * in_row + part] = {x.offset + top * x.row + left * x.column,
+                                                         (i * across.taps + j) * weight_.tap,
+                                                         down.is_inside(top) ? inside : 0};
+          }
+        }
+      }
+      kernel_({runs, down.taps * in_row, rows, x.data, weight_.data + channel, step * x.column, weight_.tap,
+               y.at(row, column), y.column, y.row, c_.pixel(example, row, column), across.outputs, channel, channels,
+               static_cast<int>(std::min<int64_t>(together, across.outputs - column)), c_.epilogue});
+    }
+    c_.epilogue.activate(y.at(row, 0), y.column, rows * across.outputs, channels);
+  }
+
+  const PlaneConvolution& c_;
+  int64_t channels_, taps_in_run_ = 1;
+  Filters weight_;
+  Buffer<float> turned_;
+  void (*kernel_)(const Group&) = sum_windows<1, 1>;
+};
+
+void depthwise(const PlaneConvolution& c) { Depthwise(c).run(); }
 
 }  // namespace
 }  // namespace ndtape::detail::cpu::HWY_NAMESPACE
@@ -88,7 +179,7 @@ namespace ndtape::detail::cpu {
 
 HWY_EXPORT(depthwise);
 
-bool convolve_depthwise(const PlaneConvolution& c) { return HWY_DYNAMIC_DISPATCH(depthwise)(c); }
+void convolve_depthwise(const PlaneConvolution& c) { HWY_DYNAMIC_DISPATCH(depthwise)(c); }
 
 }  // namespace ndtape::detail::cpu
 #endif

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "backends/cpu/conv/channel_lanes.hpp"
+#include "backends/cpu/gemm/look_ahead.hpp"
 #include "backends/cpu/simd.hpp"
 #include "runtime/parallel.hpp"
 
@@ -85,33 +86,37 @@ class Winograd {
       : c_(c),
         across_((c.across.outputs + 3) / 4),
         down_((c.down.outputs + 3) / 4),
-        channels_(whole_vectors(c.sizes.inputs) + lanes),
         // The extra vectors keep the points out of each other's cache sets.
-        input_step_(most_rows * across_ * channels_ + lanes),
+        input_step_(most_rows * across_ * depth + lanes),
         sum_step_(most_rows * across_ * panel + lanes),
-        band_(c, 4 * std::min(most_rows, down_) + 2, 4 * across_ + 2),
-        inputs_({points, input_step_}),
+        x_(c.x, 4 * std::min(most_rows, down_) + 2, c.across.size),
+        y_(c.y, 4 * std::min(most_rows, down_), c.across.outputs),
+        inputs_({(c.sizes.inputs - 1) / depth + 1, points, input_step_}),
         weights_({points, weight_step}),
         sums_({points, sum_step_}),
-        turned_({depth * 9, lanes}),
-        results_({4 * std::min(most_rows, down_) * c.across.outputs, lanes}) {}
+        turned_({depth * 9, lanes}) {}
 
   /// Computes some output channels of one group. False where a result is not finite, and may have spread to its tile.
   bool run(int64_t group, int64_t begin, int64_t end, int64_t first_output, int64_t last_output) const {
     for_each_image(begin, end, [&](int64_t image, int64_t row, int64_t rows, int64_t tile) HWY_ATTR {
-      take_inputs(c_.x + c_.sizes.input_of(image * c_.sizes.groups + group), row, rows, tile);
+      take_inputs(image, group * c_.sizes.inputs, row, rows, tile);
     });
     bool finite = true;
     for (int64_t output = first_output; output < last_output; output += panel) {
       const int64_t outputs = std::min(panel, last_output - output), channel = group * c_.sizes.outputs + output;
       for (int64_t input = 0; input < c_.sizes.inputs; input += depth) {
         const int64_t count = std::min(depth, c_.sizes.inputs - input);
-        take_weights(c_.weight + channel * c_.sizes.terms + input * 9, outputs, count);
+        take_weights(c_.weight.data + channel * c_.weight.output + input * c_.weight.input, outputs, count);
+        LookAhead ahead = input + depth < c_.sizes.inputs ? weights_at(channel, outputs, input + depth)
+                          : output + panel < last_output
+                              ? weights_at(channel + panel, std::min(panel, last_output - output - panel), 0)
+                              : LookAhead();
         for (int64_t p = 0; p < points; ++p) {
+          ahead.pass(depth);
           tiles::multiply(Product<float>{(end - begin) * across_,
                                          whole_vectors(outputs),
                                          count,
-                                         {inputs_.begin() + p * input_step_ + input, channels_, 1},
+                                         {inputs_at(input) + p * input_step_, depth, 1},
                                          {weights_.begin() + p * weight_step, panel, 1},
                                          sums_.begin() + p * sum_step_,
                                          panel,
@@ -119,9 +124,7 @@ class Winograd {
         }
       }
       for_each_image(begin, end, [&](int64_t image, int64_t row, int64_t rows, int64_t tile) HWY_ATTR {
-        float* const planes =
-            c_.y + c_.sizes.output_of(image * c_.sizes.groups + group) + output * c_.sizes.windows.count();
-        finite &= give_outputs(planes, c_.bias + channel, outputs, row, rows, tile);
+        finite &= give_outputs(image, channel, outputs, row, rows, tile);
       });
     }
     return finite;
@@ -137,73 +140,119 @@ class Winograd {
     }
   }
 
-  void take_inputs(const float* planes, int64_t row, int64_t rows, int64_t first_tile) const {
-    const int64_t width = 4 * across_ + 2, step = input_step_;
-    for (int64_t channel = 0; channel < c_.sizes.inputs; channel += lanes) {
-      const float* const cells = band_.load(planes + channel * c_.sizes.windows.cells(),
-                                            std::min(lanes, c_.sizes.inputs - channel), 4 * row, 4 * rows + 2);
+  /// The inputs lie in the order in which the products read them.
+  float* inputs_at(int64_t channel) const {
+    return inputs_.begin() + channel / depth * points * input_step_ + channel % depth;
+  }
+
+  LookAhead weights_at(int64_t output, int64_t outputs, int64_t input) const {
+    constexpr int64_t item = sizeof(float), terms = points * depth;
+    const Filters& w = c_.weight;
+    const float* const start = w.data + output * w.output + input * w.input;
+    const int64_t inputs = std::min(depth, c_.sizes.inputs - input);
+    if (w.output == 1) return {start, outputs * item, {9, w.tap * item}, {inputs, w.input * item}, terms};
+    return {start, inputs * 9 * item, {outputs, w.output * item}, {1, 0}, terms};
+  }
+
+  /// Channels that lie last are taken all at once, and so in the order of memory.
+  static int64_t channel_step(const Images& images, int64_t channels) {
+    return images.has_channels_last() ? channels : lanes;
+  }
+
+  void take_inputs(int64_t image, int64_t first_channel, int64_t row, int64_t rows, int64_t first_tile) const {
+    const int64_t step = input_step_, together = channel_step(c_.x, c_.sizes.inputs);
+    for (int64_t first = 0; first < c_.sizes.inputs; first += together) {
+      const int64_t channels = std::min(together, c_.sizes.inputs - first);
+      const Band band = x_.load(image, first_channel + first, channels, c_.down.seen(4 * row, 4 * rows));
       for (int64_t tile = 0; tile < rows * across_; ++tile) {
-        const float* const from = cells + 4 * (tile / across_ * width + tile % across_) * lanes;
-        float* const to = inputs_.begin() + (first_tile + tile) * channels_ + channel;
-        transform<6, 6, evaluate_inputs>(
-            [=](int i, int j) HWY_ATTR { return hn::LoadU(D(), from + (i * width + j) * lanes); },
-            [=](int i, int j, V x) HWY_ATTR { hn::StoreU(x, D(), to + (6 * i + j) * step); });
+        const int64_t top = c_.down.cell(4 * (row + tile / across_)), left = c_.across.cell(tile % across_ * 4);
+        const unsigned down = cells_inside(c_.down, top, 1, 6), across = cells_inside(c_.across, left, 1, 6);
+        for (int64_t channel = 0; channel < channels; channel += lanes) {
+          const int64_t count = std::min(lanes, channels - channel);
+          float* const to = inputs_at(first + channel) + (first_tile + tile) * depth;
+          transform<6, 6, evaluate_inputs>(
+              [=](int i, int j) HWY_ATTR {
+                return HWY_LIKELY(down >> i & across >> j & 1U)
+                           ? load_some(D(), band.at(top + i, left + j) + channel, count)
+                           : hn::Zero(D());
+              },
+              [=](int i, int j, V x) HWY_ATTR { hn::StoreU(x, D(), to + (6 * i + j) * step); });
+        }
       }
     }
   }
 
   void take_weights(const float* kernels, int64_t outputs, int64_t inputs) const {
-    for (int64_t output = 0; output < outputs; output += lanes) {
-      copy_transposing<true>(D(), inputs * 9, std::min(lanes, outputs - output), kernels + output * c_.sizes.terms,
-                             c_.sizes.terms, turned_.begin(), lanes);
+    const auto take = [&](const float* from, int64_t tap, int64_t count, float* to) HWY_ATTR {
+      transform<3, 6, evaluate_weights>(
+          [=](int i, int j) HWY_ATTR { return load_some(D(), from + (3 * i + j) * tap, count); },
+          [=](int i, int j, V x) HWY_ATTR { hn::StoreU(x, D(), to + (6 * i + j) * weight_step); });
+    };
+    const Filters& w = c_.weight;
+    const int64_t together = w.output == 1 ? outputs : lanes;
+    for (int64_t first = 0; first < outputs; first += together) {
+      const int64_t count = std::min(together, outputs - first);
+      if (w.output != 1)
+        copy_transposing<true>(D(), inputs * 9, count, kernels + first * w.output, w.output, turned_.begin(), lanes);
+      const Filters near =
+          w.output == 1 ? Filters{kernels, 1, w.input, w.tap} : Filters{turned_.begin(), 1, 9 * lanes, lanes};
       for (int64_t input = 0; input < inputs; ++input) {
-        const float* const from = turned_.begin() + input * 9 * lanes;
-        float* const to = weights_.begin() + input * panel + output;
-        transform<3, 6, evaluate_weights>(
-            [=](int i, int j) HWY_ATTR { return hn::LoadU(D(), from + (3 * i + j) * lanes); },
-            [=](int i, int j, V x) HWY_ATTR { hn::StoreU(x, D(), to + (6 * i + j) * weight_step); });
+        for (int64_t output = 0; output < count; output += lanes) {
+          take(near.data + input * near.input + output, near.tap, std::min(lanes, count - output),
+               weights_.begin() + input * panel + first + output);
+        }
       }
     }
   }
 
-  bool give_outputs(float* planes, const float* bias, int64_t outputs, int64_t row, int64_t rows,
+  /// Gives zeros if all results are finite.
+  HWY_INLINE V give_tile(const float* from, const Band& band, int64_t image, int64_t y, int64_t x, int64_t channel,
+                         int64_t count) const {
+    const int64_t step = sum_step_;
+    V faults = hn::Zero(D()), results[4][4];
+    transform<6, 4, interpolate>([=](int i, int j) HWY_ATTR { return hn::LoadU(D(), from + (6 * i + j) * step); },
+                                 [&](int i, int j, V sum) HWY_ATTR {
+                                   faults = hn::Or(faults, sum - sum);
+                                   results[i][j] = sum;
+                                 });
+    const auto columns = static_cast<int>(std::min<int64_t>(4, c_.across.outputs - x));
+    for (int64_t i = 0; i < std::min<int64_t>(4, c_.down.outputs - y); ++i) {
+      Sums<float, 4, 1> sums{count, {{results[i][0]}, {results[i][1]}, {results[i][2]}, {results[i][3]}}};
+      sums.run_stages(c_.epilogue, c_.pixel(image, y + i, x), channel, columns);
+      sums.store(band.at(y + i, x), band.column, columns);
+    }
+    return faults;
+  }
+
+  bool give_outputs(int64_t image, int64_t channel, int64_t outputs, int64_t row, int64_t rows,
                     int64_t first_tile) const {
-    const int64_t columns = c_.across.outputs, step = sum_step_;
+    const int64_t together = channel_step(c_.y, outputs), end = std::min(4 * (row + rows), c_.down.outputs);
     V faults = hn::Zero(D());
-    for (int64_t output = 0; output < outputs; output += lanes) {
-      const int64_t some = std::min(lanes, outputs - output);
-      const V start = load_partial(D(), bias + output, some);
+    for (int64_t first = 0; first < outputs; first += together) {
+      const int64_t channels = std::min(together, outputs - first);
+      const Band band = y_.to_write(image, channel + first, 4 * row);
       for (int64_t tile = 0; tile < rows * across_; ++tile) {
-        const float* const from = sums_.begin() + (first_tile + tile) * panel + output;
-        const int64_t x = tile % across_ * 4;
-        float* const to = results_.begin() + (tile / across_ * 4 * columns + x) * lanes;
-        transform<6, 4, interpolate>([=](int i, int j) HWY_ATTR { return hn::LoadU(D(), from + (6 * i + j) * step); },
-                                     [&](int i, int j, V y) HWY_ATTR {
-                                       faults = hn::Or(faults, y - y);
-                                       if (x + j < columns) hn::StoreU(y + start, D(), to + (i * columns + j) * lanes);
-                                     });
+        const int64_t y = 4 * (row + tile / across_), x = tile % across_ * 4;
+        for (int64_t output = 0; output < channels; output += lanes) {
+          faults = hn::Or(faults, give_tile(sums_.begin() + (first_tile + tile) * panel + first + output,
+                                            {band.data + output, band.offset, band.row, band.column}, image, y, x,
+                                            channel + first + output, std::min(lanes, channels - output)));
+        }
       }
-      store_rows(c_, results_.begin(), planes + output * c_.sizes.windows.count(), some, 4 * row,
-                 std::min(4 * rows, c_.down.outputs - 4 * row));
+      c_.epilogue.activate(band.at(4 * row, 0), band.column, (end - 4 * row) * c_.across.outputs, channels);
+      y_.store(image, channel + first, channels, 4 * row, end);
     }
     return hn::AllTrue(D(), faults == hn::Zero(D()));
   }
 
   const PlaneConvolution& c_;
-  int64_t across_, down_, channels_, input_step_, sum_step_;
-  Band band_;
-  Buffer<float> inputs_, weights_, sums_, turned_, results_;
+  int64_t across_, down_, input_step_, sum_step_;
+  Bands x_, y_;
+  Buffer<float> inputs_, weights_, sums_, turned_;
 };
 
 bool by_winograd(const PlaneConvolution& c) {
-  constexpr int64_t fewest_channels = 32, smallest_plane = 7, widest = 2048;
-  const auto suits = [](const PlaneConvolution::Axis& x) {
-    return x.taps == 3 && x.stride == 1 && x.dilation == 1 && x.outputs >= smallest_plane;
-  };
   const ConvolutionSizes& s = c.sizes;
-  if (lanes == 1 || !suits(c.down) || !suits(c.across) || std::min(s.inputs, s.outputs) < fewest_channels ||
-      std::max(c.across.size, c.across.outputs) > widest)
-    return false;
   const int64_t rows = s.batch * ((c.down.outputs + 3) / 4), panels = (s.outputs + panel - 1) / panel;
   const int64_t most = std::max<int64_t>(usual_tiles / ((c.across.outputs + 3) / 4), 1),
                 blocks = (rows + most - 1) / most;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/cpu/gemm/blas.hpp"
+#include "backends/cpu/gemm/epilogue.hpp"
 #include "backends/cpu/gemm/simd_gemm.hpp"
 #include "backends/cpu/targets.hpp"
 #include "runtime/parallel.hpp"
@@ -93,10 +94,19 @@ template <class T> bool wants_blas(const Product<T>& p) {
   }
 }
 
-template <class T> void run_block(const Product<T>& p, bool use_blas) {
-  if (use_blas && blas_gemm(p)) return;
+/// Only products of floats may have an epilogue.
+template <class T> void finish([[maybe_unused]] const Product<T>& p, [[maybe_unused]] const Epilogue* epilogue) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (epilogue != nullptr) run_epilogue(*epilogue, p.c, p.c_row_stride, p.m, p.n);
+  }
+}
+
+template <class T> void run_block(const Product<T>& p, bool use_blas, const Epilogue* epilogue) {
+  if (use_blas && blas_gemm(p)) return finish(p, epilogue);
   if constexpr (!is_real<T>) {
     if (use_blas) return blas_gemm_with_copies(p);
+  } else if constexpr (std::is_same_v<T, float>) {
+    if (epilogue != nullptr) return simd_gemm(p, *epilogue);
   }
   own_gemm(p);
 }
@@ -109,7 +119,7 @@ template <class T> int tasks_for(const Product<T>& p) {
 }
 
 /// Cuts c into a grid of at most `tasks` blocks, which depends on nothing but the sizes and that number.
-template <class T> void run_split(const Product<T>& p, int tasks, bool use_blas) {
+template <class T> void run_split(const Product<T>& p, int tasks, bool use_blas, const Epilogue* epilogue) {
   // Cuts fall between whole register tiles, and so between the cache lines of aligned rows.
   constexpr int64_t row_unit = 6;
   constexpr int64_t column_unit = 256 / sizeof(T);
@@ -136,11 +146,13 @@ template <class T> void run_split(const Product<T>& p, int tasks, bool use_blas)
     const int64_t row_end = std::min(p.m, part_begin(row_units, down, task / across + 1) * row_unit);
     const int64_t column = part_begin(column_units, across, task % across) * column_unit;
     const int64_t column_end = std::min(p.n, part_begin(column_units, across, task % across + 1) * column_unit);
-    run_block(p.block(row, row_end - row, column, column_end - column), use_blas);
+    const Epilogue part = epilogue != nullptr ? epilogue->starting_at(row, column) : Epilogue();
+    run_block(p.block(row, row_end - row, column, column_end - column), use_blas,
+              epilogue != nullptr ? &part : nullptr);
   });
 }
 
-template <class T> [[gnu::noinline]] void run_any_size(const Product<T>& p, bool threaded) {
+template <class T> [[gnu::noinline]] void run_any_size(const Product<T>& p, bool threaded, const Epilogue* epilogue) {
   if (p.m == 0 || p.n == 0) return;
   if (p.k == 0) {
     for (int64_t i = 0; i < p.m && !p.accumulate; ++i) std::fill_n(p.c + i * p.c_row_stride, p.n, T{0});
@@ -150,22 +162,29 @@ template <class T> [[gnu::noinline]] void run_any_size(const Product<T>& p, bool
   if (use_blas && (blas_library().keeps_threads || !blas_library().concurrent)) {
     // Such a BLAS gets the product whole. Real ones that it cannot take, or that must stay on this thread, are ours.
     if constexpr (is_real<T>) {
-      if (threaded && blas_gemm(p)) return;
-      return threaded ? run_split(p, tasks_for(p), false) : own_gemm(p);
+      if (threaded && blas_gemm(p)) return finish(p, epilogue);
+      return threaded ? run_split(p, tasks_for(p), false, epilogue) : run_block(p, false, epilogue);
     } else {
-      return run_block(p, true);
+      return run_block(p, true, epilogue);
     }
   }
   const int tasks = threaded ? tasks_for(p) : 1;
-  return tasks == 1 ? run_block(p, use_blas) : run_split(p, tasks, use_blas);
+  return tasks == 1 ? run_block(p, use_blas, epilogue) : run_split(p, tasks, use_blas, epilogue);
+}
+
+template <class T> bool is_small(const Product<T>& p) {
+  // A size of zero wraps around and fails the test.
+  return static_cast<std::uint64_t>((p.m - 1) | (p.n - 1) | (p.k - 1)) < small_size<T>;
 }
 
 }  // namespace
 
 template <class T> void run_product(const Product<T>& p, bool threaded) {
-  // A size of zero wraps around and fails the test.
-  const bool small = static_cast<std::uint64_t>((p.m - 1) | (p.n - 1) | (p.k - 1)) < small_size<T>;
-  return small ? own_gemm(p) : run_any_size(p, threaded);
+  return is_small(p) ? own_gemm(p) : run_any_size(p, threaded, nullptr);
+}
+
+void run_product(const Product<float>& p, bool threaded, const Epilogue& epilogue) {
+  return is_small(p) ? simd_gemm(p, epilogue) : run_any_size(p, threaded, &epilogue);
 }
 
 template void run_product(const Product<float>&, bool);

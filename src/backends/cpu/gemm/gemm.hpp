@@ -38,6 +38,11 @@ template <class T> struct Product {
   }
 };
 
+struct Epilogue;
+
+/// The bits of `run_product`, and then of the epilogue. No size may be zero.
+void run_product(const Product<float>& product, bool threaded, const Epilogue& epilogue);
+
 /// Behind `gemm` and `gemm_serial`, which are inline because copying their arguments would double a tiny product's
 /// time.
 template <class T> void run_product(const Product<T>& product, bool threaded);

@@ -30,6 +30,13 @@ inline constexpr int max_rows = 6;
 inline constexpr int max_vectors = HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64) ? 4 : 2;
 template <class T> inline constexpr int64_t max_columns = int64_t{max_vectors} * lanes<T>;
 
+constexpr int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
+
+/// The step that cuts `size` into even parts of at most `limit`, a multiple of `unit`.
+constexpr int64_t even_step(int64_t size, int64_t limit, int64_t unit) {
+  return round_up(size <= limit ? size : (size - 1) / ((size - 1) / limit + 1) + 1, unit);
+}
+
 /// Where masks cost nothing, one kernel serves whole and partial last vectors.
 inline constexpr bool masks_are_free = HWY_TARGET == HWY_AVX3;
 
@@ -130,13 +137,8 @@ template <class T> HWY_INLINE const Tile<T>* tiles_for(int64_t& columns) {
   return tiles_of<Wide<T>, 2, masks_are_free>.data();
 }
 
-struct DoNothing {
-  void operator()() const {}
-};
-
-/// Covers c with tiles, a few rows at a time. In b, each `max_columns` columns start `panel_stride` after the last.
-template <class T, class Before = DoNothing>
-HWY_INLINE void multiply(const Product<T>& p, int64_t panel_stride = max_columns<T>, const Before& before_tile = {}) {
+/// Covers c with tiles, a few rows at a time.
+template <class T> HWY_INLINE void multiply(const Product<T>& p) {
   for (int64_t i = 0, rows = 0; i < p.m; i += rows) {
     // A last tile of one or two rows would have too few sums to hide their latency.
     const int64_t left = p.m - i;
@@ -144,9 +146,7 @@ HWY_INLINE void multiply(const Product<T>& p, int64_t panel_stride = max_columns
     for (int64_t j = 0, columns = 0; j < p.n; j += columns) {
       columns = p.n - j;
       const Tile<T> run = tiles_for<T>(columns)[rows - 1];
-      const T* b = p.b.data + (j / max_columns<T> * panel_stride + j % max_columns<T>);
-      before_tile();
-      run(p, p.a.data + i * p.a.row_stride, b, p.c + (i * p.c_row_stride + j), columns);
+      run(p, p.a.data + i * p.a.row_stride, p.b.data + j, p.c + (i * p.c_row_stride + j), columns);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include "backends/cpu/gemm/gemm.hpp"
 #include "backends/cpu/gemm/simd_gemm.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "backends/cpu/layer_kernels.hpp"
 #include "backends/cpu/loops/simd_runs.hpp"
 #include "backends/dense.hpp"
 #include "backends/matmul_loop.hpp"
@@ -28,7 +29,9 @@ template <class T> bool fold(Product<T>& p, const StridedLoop<3>::Axis& axis) {
   return true;
 }
 
-template <class T> [[gnu::noinline]] void multiply_batch(const RawArray& a, const RawArray& b, const RawArray& c) {
+template <class T>
+[[gnu::noinline]] void multiply_batch(const RawArray& a, const RawArray& b, const RawArray& c,
+                                      const Epilogue* epilogue = nullptr) {
   const MatmulLoop loop(a, b);
   if (loop.k == 0) return static_cast<void>(std::fill_n(c.data<T>(), c.size, T{}));
   const Matrix<T> left{a.data<T>(), loop.a.row, loop.a.column}, right{b.data<T>(), loop.b.row, loop.b.column};
@@ -45,6 +48,9 @@ template <class T> [[gnu::noinline]] void multiply_batch(const RawArray& a, cons
       p.c = &element_at<T>(c.bytes(), at[0]);
       p.a.data = &element_at<T>(a.bytes(), at[1]);
       p.b.data = &element_at<T>(b.bytes(), at[2]);
+      if constexpr (std::is_same_v<T, float>) {
+        if (epilogue != nullptr) return run_product(p, threaded, epilogue->starting_at((p.c - first.c) / p.n, 0));
+      }
       run_product(p, threaded);
     });
   };
@@ -59,12 +65,16 @@ template <class T> [[gnu::noinline]] void multiply_batch(const RawArray& a, cons
   parallel_for(count, task_work / work, [&](int64_t begin, int64_t end) { multiply(begin, end, false); });
 }
 
-template <class T> void multiply(const RawArray& a, const RawArray& b, const RawArray& c) {
-  if (a.shape.rank() != 2 || b.shape.rank() != 2) return multiply_batch<T>(a, b, c);
+template <class T> Product<T> plain_product(const RawArray& a, const RawArray& b, const RawArray& c) {
   const auto matrix = [](const RawArray& x) {
     return Matrix<T>{x.data<T>(), x.strides.data()[0], x.strides.data()[1]};
   };
-  gemm(a.shape[0], b.shape[1], a.shape[1], matrix(a), matrix(b), c.data<T>(), b.shape[1], false);
+  return {a.shape[0], b.shape[1], a.shape[1], matrix(a), matrix(b), c.data<T>(), b.shape[1], false};
+}
+
+template <class T> void multiply(const RawArray& a, const RawArray& b, const RawArray& c) {
+  if (a.shape.rank() != 2 || b.shape.rank() != 2) return multiply_batch<T>(a, b, c);
+  run_product(plain_product<T>(a, b, c), true);
 }
 
 template <class T> void matmul(const KernelCall& call) { multiply<T>(call.input(0), call.input(1), call.output()); }
@@ -128,6 +138,12 @@ void matmul_in_floats(const KernelCall& call) {
 }
 
 }  // namespace
+
+void matmul_and_finish(const KernelCall& call, const Epilogue& epilogue) {
+  const RawArray &a = call.input(0), &b = call.input(1), &c = call.output();
+  if (a.shape.rank() != 2 || b.shape.rank() != 2) return multiply_batch<float>(a, b, c, &epilogue);
+  run_product(plain_product<float>(a, b, c), true, epilogue);
+}
 
 void add_matmul(const OpTable& table) {
   table.add_converting_kernel("matmul", DType::float32, matmul_in_floats);

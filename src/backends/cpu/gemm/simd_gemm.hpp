@@ -8,6 +8,7 @@ namespace ndtape::detail::cpu {
 /// Our own matrix product, for any sizes and strides, on the calling thread.
 void simd_gemm(const Product<float>& product);
 void simd_gemm(const Product<double>& product);
+void simd_gemm(const Product<float>& product, const Epilogue& epilogue);
 
 /// The dot products of `count` rows of a half type with each of at most four vectors, all of `size` elements.
 struct HalfDots {
