@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -91,8 +92,15 @@ class Interpreter {
   Arrays run_steps(int place, PoolVector<NDArray> slots) {
     const RunOrder::Sequence& block = order_.blocks[place];
     frames_[place] = slots.data();
+    std::size_t fused = 0;
     for (const Step& step : block.steps) {
-      run_step(step, place);
+      if (step.idiom != nullptr && run_fused({&step, step.idiom->idiom.nodes.size()}, place))
+        fused = step.idiom->idiom.nodes.size();
+      if (fused > 0) {
+        --fused;
+      } else {
+        run_step(step, place);
+      }
       for (int i = 0; taps_ != nullptr && i < step.node->outputs; ++i)
         tap(step.node->first_output + i, slots[step.first_output + i], true);
       for (const int slot : step.released) slots[slot] = NDArray();
@@ -171,6 +179,28 @@ class Interpreter {
         }
         *outputs = input(0);
     }
+  }
+
+  /// Gives the last of an idiom's steps its result, unless the steps have to run.
+  bool run_fused(std::span<const Step> steps, int place) {
+    const RunOrder::PlacedIdiom& placed = *steps.front().idiom;
+    const auto is_tapped = [&](const Step& step) { return taps_->arrays.contains(step.node->first_output); };
+    if (taps_ != nullptr && std::ranges::any_of(steps.first(steps.size() - 1), is_tapped)) return false;
+    PoolVector<Operand> operands;
+    operands.reserve(placed.inputs.size());
+    for (const RunOrder::Slot slot : placed.inputs) {
+      const auto releases = [&](const Step& step) { return std::ranges::count(step.released, slot.index) > 0; };
+      if (slot.block == no_id) {
+        operands.emplace_back(placed.idiom.inputs[operands.size()].number);
+      } else if (slot.block == place && std::ranges::any_of(steps, releases)) {
+        operands.emplace_back(std::move(at(slot)));
+      } else {
+        operands.emplace_back(at(slot));
+      }
+    }
+    NDArray& output = at({place, steps.back().first_output});
+    output = at_node(*steps.back().node, [&] { return run_idiom(placed.idiom, operands); });
+    return output.defined();
   }
 
   void run_op(const Step& step, int place, NDArray* outputs) {

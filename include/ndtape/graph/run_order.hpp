@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ndtape/graph/graph_data.hpp"
+#include "ndtape/graph/idioms.hpp"
 #include "ndtape/graph/plan_cache.hpp"
 
 namespace ndtape::detail {
@@ -43,6 +44,12 @@ struct RunOrder {
     int index = 0;
   };
 
+  /// Its nodes are adjacent steps, which run only where the fused op does not.
+  struct PlacedIdiom {
+    Idiom idiom;
+    std::vector<Slot> inputs = {};
+  };
+
   struct Step {
     const Node* node;
     std::vector<Slot> inputs = {}, after = {};
@@ -51,6 +58,8 @@ struct RunOrder {
     std::vector<int> released = {};
     /// Places in `RunOrder::blocks`.
     std::vector<int> blocks = {};
+    /// The idiom that begins with this step, if any.
+    std::shared_ptr<const PlacedIdiom> idiom = {};
   };
 
   struct Sequence {
@@ -93,7 +102,7 @@ class RunOrderBuilder {
       : order_(order), graph_(graph), fed_(fed.size()) {
     place_of(top_block);
     for (const ValueId value : fed) add_slot(value, top_block);
-    for (const NodeId node : needed_nodes(graph, wanted, fed)) add(node);
+    add_all(needed_nodes(graph, wanted, fed), wanted, fed);
     finish_block(top_block, no_id, wanted);
     for (const Life& life : lives_) {
       if (life.last_use != no_id && !life.is_result)
@@ -109,6 +118,39 @@ class RunOrderBuilder {
     NodeId last_use = no_id;
     bool is_result = false;
   };
+
+  /// An idiom's nodes wait for its last one, by which time all of its inputs exist.
+  void add_all(const std::vector<NodeId>& needed, const ValueIds& wanted, const ValueIds& fed) {
+    const std::vector<Idiom> idioms = find_idioms(graph_, needed, wanted, fed);
+    for (const Idiom& idiom : idioms) {
+      for (const NodeId node : idiom.nodes) idiom_of_[node] = &idiom;
+    }
+    for (const NodeId node : needed) {
+      const auto found = idiom_of_.find(node);
+      if (found == idiom_of_.end()) {
+        add(node);
+      } else if (node == found->second->nodes.back()) {
+        add_idiom(*found->second);
+      }
+    }
+    idiom_of_.clear();
+  }
+
+  void add_idiom(const Idiom& idiom) {
+    for (const NodeId node : idiom.nodes) add(node);
+    RunOrder::PlacedIdiom placed{idiom};
+    for (const NodeInput& input : idiom.inputs)
+      placed.inputs.push_back(input.value == no_id ? RunOrder::Slot() : lives_[life_of_.at(input.value)].slot);
+    const NodeId first = idiom.nodes.front();
+    order_.blocks[place_of(graph_.nodes[first].block)].steps[step_of_[first]].idiom =
+        std::make_shared<const RunOrder::PlacedIdiom>(std::move(placed));
+  }
+
+  /// Sorts the nodes of a block as they run.
+  std::pair<NodeId, NodeId> turn_of(NodeId node) const {
+    const auto found = idiom_of_.find(node);
+    return {found == idiom_of_.end() ? node : found->second->nodes.back(), node};
+  }
 
   void add(NodeId id) {
     const Node& node = graph_.nodes[id];
@@ -158,7 +200,7 @@ class RunOrderBuilder {
   RunOrder::Slot use(ValueId value, NodeId user) {
     Life& life = lives_[life_of_.at(value)];
     while (graph_.nodes[user].block != life.block) user = graph_.blocks[graph_.nodes[user].block].owner;
-    life.last_use = std::max(life.last_use, user);
+    if (turn_of(user) > turn_of(life.last_use)) life.last_use = user;
     return life.slot;
   }
 
@@ -180,6 +222,7 @@ class RunOrderBuilder {
   std::unordered_map<ValueId, std::size_t> life_of_;
   std::unordered_map<BlockId, int> places_;
   std::unordered_map<NodeId, int> step_of_;
+  std::unordered_map<NodeId, const Idiom*> idiom_of_;
   std::vector<Life> lives_;
 };
 

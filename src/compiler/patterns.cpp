@@ -1,0 +1,135 @@
+#include "compiler/patterns.hpp"
+
+#include <algorithm>
+
+namespace ndtape::detail::compiling {
+namespace {
+
+using Kind = Term::Kind;
+
+bool is_call_of(const Node& node, std::string_view op) {
+  return node.kind == NodeKind::op && node.op->custom == nullptr && node.op->name == op;
+}
+
+/// A search with backtracking. Each function tries its own part, and then `rest`, which is all that remains to match.
+class Search {
+  using Rest = FunctionRef<bool()>;
+
+ public:
+  Search(const MatchContext& context, ValueId root)
+      : context_(context), graph_(context.graph), dtype_(graph_.spec(root).dtype), root_(root) {}
+
+  Bindings run(const Pattern& pattern) {
+    if (!matches(*pattern.term(), root_, [&] { return context_.accepts(bindings_); })) return {};
+    return std::move(bindings_);
+  }
+
+ private:
+  bool matches(const Term& term, const NodeInput& x, Rest rest, int skipped = 0) {
+    constexpr int most_skipped = 4;
+    const auto as_choice = [&](const Pattern& choice) { return matches(*choice.term(), x, rest); };
+    if (term.kind == Kind::either) return std::ranges::any_of(term.parts, as_choice);
+    if (matches_here(term, x, rest)) return true;
+    const Node* node = skipped < most_skipped && x.value != root_ ? free_node(x) : nullptr;
+    return node != nullptr && passes_on(*node) &&
+           with({nullptr, x, node}, [&] { return matches(term, node->inputs[0], rest, skipped + 1); });
+  }
+
+  bool matches_here(const Term& term, const NodeInput& x, Rest rest) {
+    if (term.kind == Kind::op) return matches_node(term, x, rest);
+    if (term.kind == Kind::constant) return is_number(x) && with({&term, x}, rest);
+    if (const auto bound = std::ranges::find(bindings_, &term, &Binding::term); bound != bindings_.end())
+      return is_same(bound->input, x) && rest();
+    if (term.kind == Kind::shared) return with({&term, x}, [&] { return matches(*term.parts[0].term(), x, rest); });
+    const bool fits =
+        term.kind == Kind::number ? is_number(x) : has_dtype(x, term.kind == Kind::array ? dtype_ : DType::boolean);
+    return fits && with({&term, x}, rest);
+  }
+
+  bool matches_node(const Term& term, const NodeInput& x, Rest rest) {
+    const Node* node = free_node(x);
+    if (node == nullptr || !is_call_of(*node, term.op) || node->inputs.size() != term.parts.size()) return false;
+    return with({&term, x, node}, [&] {
+      const bool commutes = term.op == "add" || term.op == "multiply";
+      return matches_inputs(term, *node, 0, false, rest) || (commutes && matches_inputs(term, *node, 0, true, rest));
+    });
+  }
+
+  bool matches_inputs(const Term& term, const Node& node, std::size_t next, bool swapped, Rest rest) {
+    if (next == term.parts.size()) return rest();
+    return matches(*term.parts[next].term(), node.inputs[swapped ? 1 - next : next],
+                   [&] { return matches_inputs(term, node, next + 1, swapped, rest); });
+  }
+
+  bool with(const Binding& binding, Rest rest) {
+    bindings_.push_back(binding);
+    if (rest()) return true;
+    bindings_.pop_back();
+    return false;
+  }
+
+  const Node* free_node(const NodeInput& x) const {
+    if (x.value == no_id || !context_.is_free(x.value)) return nullptr;
+    const Node& node = graph_.node_of(x.value);
+    return node.block == graph_.node_of(root_).block && node.after.empty() ? &node : nullptr;
+  }
+
+  bool passes_on(const Node& node) const {
+    return node.kind == NodeKind::identity ||
+           (is_call_of(node, "astype") && holds_result(node.first_output) && holds_result(node.inputs[0]));
+  }
+
+  bool holds_result(const NodeInput& x) const {
+    if (x.value == no_id) return false;
+    const DType dtype = graph_.spec(x.value).dtype;
+    return is_floating(dtype) && promote_types(dtype, dtype_) == dtype;
+  }
+
+  bool has_dtype(const NodeInput& x, DType dtype) const {
+    return x.value != no_id && graph_.spec(x.value).dtype == dtype;
+  }
+
+  bool is_number(const NodeInput& x) const {
+    if (x.value == no_id) return !is_complex(x.number.dtype());
+    const ArraySpec& spec = graph_.spec(x.value);
+    const auto may_be_one = [&](std::int64_t size) { return size == 1 || (size < 0 && spec.shape.rank() == 1); };
+    return !is_complex(spec.dtype) && context_.is_fixed(x.value) &&
+           (spec.shape.rank() < 0 || std::ranges::all_of(spec.shape, may_be_one));
+  }
+
+  static bool is_same(const NodeInput& a, const NodeInput& b) {
+    return a.value == b.value && (a.value != no_id || a.number.to<double>() == b.number.to<double>());
+  }
+
+  const MatchContext& context_;
+  const GraphData& graph_;
+  DType dtype_;
+  ValueId root_;
+  Bindings bindings_;
+};
+
+}  // namespace
+
+Pattern::Pattern(Term term) : term_(std::make_shared<const Term>(std::move(term))) {}
+Pattern::Pattern(double constant) : Pattern(Term{.kind = Kind::constant, .constant = constant}) {}
+
+Pattern any_array() { return Pattern(Term{Kind::array}); }
+Pattern any_condition() { return Pattern(Term{Kind::condition}); }
+Pattern any_number() { return Pattern(Term{Kind::number}); }
+Pattern shared(const Pattern& pattern) { return Pattern(Term{Kind::shared, {pattern}}); }
+Pattern either(std::vector<Pattern> choices) { return Pattern(Term{Kind::either, std::move(choices)}); }
+
+Pattern node_of(std::string_view op, std::vector<Pattern> inputs) {
+  return Pattern(Term{Kind::op, std::move(inputs), op});
+}
+
+Pattern operator+(const Pattern& a, const Pattern& b) { return node_of("add", {a, b}); }
+Pattern operator-(const Pattern& a, const Pattern& b) { return node_of("subtract", {a, b}); }
+Pattern operator*(const Pattern& a, const Pattern& b) { return node_of("multiply", {a, b}); }
+Pattern operator/(const Pattern& a, const Pattern& b) { return node_of("divide", {a, b}); }
+
+Bindings match(const Pattern& pattern, ValueId root, const MatchContext& context) {
+  return Search(context, root).run(pattern);
+}
+
+}  // namespace ndtape::detail::compiling
