@@ -241,6 +241,19 @@ TEST(CpuElementwise, TouchesNothingPastTheEndOfAnArray) {
   });
 }
 
+TEST(CpuElementwise, GatedActivationsKeepTheirDigitsInTheTailWhateverTheirNeighbours) {
+  const NDArray x = linspace(-100.0, 20.0, 24000).astype(DType::float32), exact = x.astype(DType::float64);
+  const auto mixed = [](const NDArray& y) { return flatten(transpose(reshape(y, {16, -1}))); };
+  for_each_simd_target([&] {
+    for (const char* name : {"gelu", "gelu_tanh", "silu"}) {
+      const auto f = [&](const NDArray& y) { return find_op(name).run({y})[0]; };
+      const NDArray expected = on_reference([&] { return f(exact); }).astype(DType::float32);
+      EXPECT_TRUE(agree(f(x), expected, {160, 1e-35, false})) << name;
+      EXPECT_TRUE(agree(f(mixed(x)), mixed(f(x)))) << name;
+    }
+  });
+}
+
 TEST(CpuElementwise, GatedGradientsKeepTheirDigitsWhereTheGateIsNearlyOpen) {
   for (const DType dtype : {DType::float32, DType::float64}) {
     const NDArray x = linspace(3.0, 40.0, 500).astype(dtype);

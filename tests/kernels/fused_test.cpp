@@ -97,6 +97,19 @@ TEST(CpuNormalize, MatchesTheReference) {
   }
 }
 
+TEST(CpuNormalize, GivesTheSameBitsWithTheWeightInTheSamePass) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const NDArray x = noise({4, 37}, dtype, 1), w = noise({37}, dtype, 2), b = noise({37}, dtype, 3);
+    x(1) += 1e6;
+    x(2) *= 1e30;
+    x(3) = 0.1;
+    for_each_simd_target([&] {
+      EXPECT_TRUE(agree(layer_norm(x, w, b), layer_norm(x) * w + b));
+      EXPECT_TRUE(agree(layer_norm(x), on_reference([&] { return layer_norm(x); }), {8, 1, false}));
+    });
+  }
+}
+
 TEST(CpuNormalize, MatchesTheReferenceOverChannels) {
   expect_agreement({{3, 6, 5, 7}, {6}, {6}}, [](const auto& x) { return group_norm(x[0], 2, x[1], x[2]); });
   expect_agreement({{5, 3, 9000}, {3}, {3}},
@@ -132,6 +145,40 @@ TEST(CpuAttention, MatchesTheReference) {
     expect_agreement({{2, 130, 9}, {2, 700, 9}, {700, 6}},
                      [&](const auto& x) { return attention(x[0], x[1], x[2], options); });
   }
+}
+
+TEST(CpuAttention, MatchesTheReferenceAtEveryWidthOfAPanel) {
+  for (std::int64_t queries = 1; queries <= 70; queries += 3) {
+    const std::int64_t keys = 1 + queries * 37 % 140;
+    const NDArray by_key = noise({2, 1, keys}, DType::float32, 5), full = noise({keys, queries}, DType::float32, 6);
+    for (const AttentionOptions& options : {AttentionOptions{.mask = by_key},
+                                            {.mask = by_key > 0, .causal = true},
+                                            {.mask = transpose(full), .causal = true}}) {
+      expect_agreement({{2, 5, queries}, {2, 5, keys}, {2, keys, 19}}, [&](const auto& x) {
+        return attention(swapaxes(x[0], 1, 2), swapaxes(x[1], 1, 2), flip(x[2]), options);
+      });
+    }
+  }
+}
+
+TEST(CpuAttention, WeighsALateKeyThatOutscoresTheEarlierOnes) {
+  const NDArray values = expand_dims(arange(200), 1).astype(DType::float32), scores = zeros({200});
+  scores(range(0, 100)) = std::numeric_limits<float>::lowest();
+  scores(range(198, 200)) = 500;
+  for_each_simd_target([&] {
+    EXPECT_TRUE(agree(attention(ones({20, 1}), zeros({200, 1}), values, {.mask = scores}), full({20, 1}, 198.5F)));
+  });
+}
+
+TEST(CpuAttention, MindsWhatIsNotFiniteAmongManyQueries) {
+  const NDArray values = array({{3.F}, {5.F}}), huge = full({20, 1}, 1e20F), first = array({true, false});
+  const NDArray spoiled = array({{1.F}, {std::numeric_limits<float>::quiet_NaN()}});
+  for_each_simd_target([&] {
+    EXPECT_TRUE(agree(attention(huge, array({{1e20F}, {2e20F}}), values), full({20, 1}, 5.F)));
+    EXPECT_TRUE(agree(attention(-huge, array({{1e20F}, {2e20F}}), values), full({20, 1}, 3.F)));
+    EXPECT_TRUE(agree(attention(ones({20, 1}), spoiled, spoiled, {.mask = first}), ones({20, 1})));
+    EXPECT_TRUE(all(isnan(attention(ones({20, 1}), spoiled, values))).item<bool>());
+  });
 }
 
 TEST(CpuSoftmaxLoss, MatchesTheReference) {

@@ -117,8 +117,21 @@ template <bool Centered> struct LayerNorm : OnFloats {
     const Ints forth = order(in[0].rank(), p.axes), each = sizes(in[0].shape(), p.axes);
     Ints back = forth;
     for (int axis = 0; axis < forth.rank(); ++axis) back.data()[forth[axis]] = axis;
-    NDArray y = normalized_rows(permute(in[0], forth), element_count(each), {p.epsilon, Centered});
-    return permute(p.applied(std::move(y), in, 1, each), back);
+    const NDArray x = permute(in[0], forth);
+    const std::int64_t count = element_count(each);
+    if (Centered && p.has_weight && p.has_bias && suits_one_pass(in)) {
+      const NDArray y = apply_with<NormalizeChannels>({p.epsilon}, reshape(x, {-1, 1, count, 1}),
+                                                      reshape(in[1], {1, count}), reshape(in[2], {1, count}));
+      return permute(reshape(y, x.shape()), back);
+    }
+    return permute(p.applied(normalized_rows(x, count, {p.epsilon, Centered}), in, 1, each), back);
+  }
+  /// On channels of one cell, `normalize_channels` gives the same bits in one pass. A gradient needs the rows without
+  /// their weight, and a recorded body may be differentiated or batched later.
+  static bool suits_one_pass(Inputs in) {
+    bool suits = !interceptors.transforming && interceptors.recording_bodies == 0;
+    for (int i = 0; i < in.size(); ++i) suits = suits && has_data(in[i]) && in[i].size() > 0 && !is_recorded(in[i]);
+    return suits;
   }
 };
 

@@ -16,6 +16,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/attention.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/attention_panel-inl.hpp"
 #include "backends/cpu/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,6 +47,34 @@ template <class T> class Attention {
   bool finite() const { return finite_.load(std::memory_order_relaxed); }
 
   void forward() const {
+    // With few keys, empty lanes cost less than setting up two products.
+    const bool suits_panels = queries_ >= lane_count<D> || (queries_ > 2 && keys_ <= panel::max_chunk);
+    suits_panels&& std::min({keys_, features_, values_}) > 0 ? forward_by_panels() : forward_by_rows();
+  }
+
+  void forward_by_panels() const {
+    constexpr int64_t most = panel::max_queries<T>;
+    const int64_t panels = (queries_ + most - 1) / most;
+    share_work(heads_ * panels, work(std::min(most, queries_)), [&](int64_t begin, int64_t end) {
+      const Buffer<T> scratch({panel::scratch_size<T>(features_, values_)});
+      T totals[most];
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t head = item / panels, row = item % panels * most, rows = std::min(most, queries_ - row);
+        const Matrix<T> bias = bias_from(head, row);
+        bool finite =
+            panel::attend<T>({starting_at(matrix(first_, head), row, 0), matrix(first_ + 1, head),
+                              matrix(first_ + 2, head), bias, rows, keys_, features_, values_, scale_,
+                              causal_ ? row : keys_, scratch.begin(), output(0, head) + row * values_, totals});
+        for (int64_t i = 0; i < rows && finite; ++i)
+          finite =
+              totals[i] != 0 || !sees_any(bias_from(head, row + i), causal_ ? std::min(keys_, row + i + 1) : keys_);
+        if (!finite) finite_.store(false, std::memory_order_relaxed);
+      }
+    });
+  }
+
+  /// For the few queries of a decoding step.
+  void forward_by_rows() const {
     const int64_t blocks = (queries_ + block_ - 1) / block_;
     share_work(heads_ * blocks, work(std::min(block_, queries_)), [&](int64_t begin, int64_t end) {
       const Buffer<T> weights({std::min(block_, queries_), keys_});
@@ -90,6 +119,9 @@ template <class T> class Attention {
       data += head % x.shape[axis] * x.strides[axis];
     return {data, x.strides[-2], x.strides[-1]};
   }
+  Matrix<T> bias_from(int64_t head, int64_t row) const {
+    return call_.num_inputs() > first_ + 3 ? starting_at(matrix(first_ + 3, head), row, 0) : Matrix<T>{};
+  }
   T* output(int index, int64_t head) const {
     const RawArray& y = call_.output(index);
     return y.data<T>() + head * y.shape[-2] * y.shape[-1];
@@ -100,7 +132,7 @@ template <class T> class Attention {
     const int64_t seen = causal_ ? std::min(keys_, row + rows) : keys_;
     gemm_serial<T>(rows, seen, features_, starting_at(matrix(first_, head), row, 0),
                    transposed(matrix(first_ + 1, head)), weights, seen, false);
-    const Matrix<T> bias = call_.num_inputs() > first_ + 3 ? matrix(first_ + 3, head) : Matrix<T>{};
+    const Matrix<T> bias = bias_from(head, 0);
     for (int64_t i = 0; i < rows; ++i) {
       T* const scores = weights + i * seen;
       const int64_t count = causal_ ? std::min(seen, row + i + 1) : seen;

@@ -10,6 +10,7 @@
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/simd.hpp"
 #include "backends/dense.hpp"
+#include "backends/normalize.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/channel_normalization.cpp"
@@ -151,6 +152,9 @@ template <class T> bool try_as(const KernelCall& call) {
 }
 
 void normalize_channels(const KernelCall& call) {
+  const Shape& shape = call.output().shape;
+  if (call.num_outputs() == 1 && shape[1] == 1 && shape[3] == 1 && !params<ops::ChannelParams>(call).across_examples)
+    return normalize_layer(call);
   if (!(call.output().dtype == DType::float32 ? try_as<float>(call) : try_as<double>(call))) run_on_reference(call);
 }
 

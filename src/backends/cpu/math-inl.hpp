@@ -118,6 +118,23 @@ template <class D, class V> HWY_INLINE V capped_exp(D d, V x) {
   return hn::IfThenZeroElse(vanishes, bounded_exp<true>(d, hn::IfThenZeroElse(vanishes, x)));
 }
 
+/// 2^x for floats, within 2 ulp. It must be a normal number.
+template <class D, class V> HWY_INLINE V normal_exp2(D d, V x) {
+  const V shifted = x + rounder(d);
+  return horner<0, 1>(d, x - (shifted - rounder(d)), Constants<D>::exp2) * power_of_two(d, shifted);
+}
+
+/// exp(x) for x up to 0, as a weight beside others of up to 1. For floats its error grows with -x, as that of x itself
+/// does, and what would be denormal is 0.
+template <class D, class V> HWY_INLINE V weight_exp(D d, V x) {
+  if constexpr (std::is_same_v<hn::TFromD<D>, float>) {
+    // At -127 the exponent's bits are those of 0.
+    return normal_exp2(d, at_least(x * splat(d, std::numbers::log2e), splat(d, -127)));
+  } else {
+    return capped_exp(d, x);
+  }
+}
+
 /// log(x / 2^scaling) + correction, for positive normal x and a tiny correction.
 template <class D, class V> HWY_INLINE V normal_log(D d, V x, V scaling, V correction) {
   using C = Constants<D>;

@@ -8,6 +8,7 @@ namespace ndtape::detail::cpu {
 /// in 50-digit arithmetic, weighted by its effect on the relative error of the final result, and then rounded:
 ///
 ///   exp, expm1  (exp(r) - 1 - r) / r^2        in r,      |r| <= 1.002 ln(2) / 2
+///   exp2        2^r                           in r,      |r| <= 1 / 2
 ///   log         (2 atanh(s) / s - 2) / s^2    in s^2,    s^2 <= 0.0295
 ///   tanh        (tanh(x) / x - 1) / x^2       in x^2,    |x| <= 0.625
 ///   erf         erf(x) / x - 1                in x^2,    |x| <= 1
@@ -23,6 +24,9 @@ namespace ndtape::detail::cpu {
 /// `normal_tail` is (x + 4) exp(x^2 / 2) erfc(x / sqrt(2)) / 2 in x / (x + 4). It is exact at 0, and interpolates at
 /// Chebyshev points up to where the exponential overflows: x = 14.5 for float, and 39 for double.
 ///
+/// `log2_normal_tail` is log2(erfc(x / sqrt(2)) / 2) up to `normal_tail_limit`. It is exact at 0, and its error may
+/// grow as 1 + x^2 / 2, like the effect of rounding x.
+///
 /// `ln2` and `half_pi` are sums of parts. All but the last part of `ln2` and of `half_pi_short` have so few bits that
 /// their multiples are exact without a fused multiply-add, the latter's for arguments up to `sine_limit_short`.
 /// exp is zero below `exp_lowest` and infinite at `exp_highest`; erf is 1 at `erf_highest`.
@@ -30,6 +34,7 @@ template <class T> struct MathConstants;
 
 template <> struct MathConstants<float> {
   static constexpr std::array exp{4.9999994e-01f, 1.666652e-01f, 4.16684e-02f, 8.368843e-03f, 1.3814357e-03f};
+  static constexpr std::array exp2{1.0f, 0.693147f, 0.24022242f, 0.055507336f, 0.009671518f, 0.0013264742f};
   static constexpr std::array expm1{5.0e-01f,      1.6666667e-01f, 4.166636e-02f,
                                     8.333273e-03f, 1.394083e-03f,  1.9914171e-04f};
   static constexpr std::array log{6.6666776e-01f, 3.9977443e-01f, 2.9874593e-01f};
@@ -41,6 +46,9 @@ template <> struct MathConstants<float> {
   static constexpr std::array normal_tail{2.00000000e+00f, -4.38307654e+00f, 5.23385822e+00f,  -3.19268333e+00f,
                                           3.00324839e-01f, 6.84173442e-01f,  -6.27689969e-03f, -4.50278790e-01f,
                                           2.52572346e-01f, -3.95142096e-02f};
+  static constexpr std::array log2_normal_tail{-1.0f,         -1.1511075f,     -0.45918882f,    -0.052543044f,
+                                               0.007099949f,  -1.2574303e-04f, -2.1918198e-04f, 5.8999598e-05f,
+                                               -7.99645e-06f, 5.844642e-07f,   -1.8239852e-08f};
   static constexpr std::array sin{-1.6666654e-01f, 8.332083e-03f, -1.9504318e-04f};
   static constexpr std::array cos{-5.0e-01f, 4.166662e-02f, -1.388659e-03f, 2.4373974e-05f};
   static constexpr std::array atan{-0.3333333f, 0.1999954f, -0.14263912f, 0.10743263f, -0.064503774f};
@@ -51,6 +59,7 @@ template <> struct MathConstants<float> {
   static constexpr float exp_lowest = -104;
   static constexpr float exp_highest = 88.9f;
   static constexpr float erf_highest = 4;
+  static constexpr float normal_tail_limit = 6;
   static constexpr float sine_limit = 0x1p17f;
   static constexpr float sine_limit_short = 0x1p12f;
 };

@@ -8,6 +8,7 @@
 
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #include <hwy/highway.h>
 
@@ -93,9 +94,27 @@ template <class T> struct Functions {
     const V smaller_side = e * larger_side;
     return hn::IfThenElse(u < zero(), smaller_side, larger_side) + chain_multiply(smaller_side * larger_side, factor);
   }
-  static HWY_INLINE V gelu(V x) { return chain_multiply(normal_gate(x, bell(x)), x); }
-  static HWY_INLINE V gelu_tanh(V x) { return chain_multiply(sigmoid(d, cubic(x)), x); }
-  static HWY_INLINE V silu(V x) { return chain_multiply(sigmoid(d, x), x); }
+  static HWY_INLINE V gelu(V x) {
+    if constexpr (std::is_same_v<T, float>) {
+      using C = MathConstants<T>;
+      // max(x, 0) - |x| Q(|x|), for the normal distribution's tail Q. Above the limit that is x.
+      const V size = math::at_most(hn::Abs(x), number(C::normal_tail_limit));
+      const V tail = math::normal_exp2(d, math::polynomial(d, size, C::log2_normal_tail));
+      const V y = hn::NegMulAdd(size, tail, math::at_least(x, zero()));
+      const M far = x < number(-C::normal_tail_limit);
+      return HWY_LIKELY(hn::AllFalse(d, far)) ? y : hn::IfThenElse(far, chain_multiply(normal_gate(x, bell(x)), x), y);
+    } else {
+      return chain_multiply(normal_gate(x, bell(x)), x);
+    }
+  }
+  /// x · sigmoid(u). The plain formula serves unless exp(-u) is near overflowing.
+  static HWY_INLINE V gated(V x, V u) {
+    const V y = x / (one() + math::bounded_exp<false>(d, math::at_least(hn::Neg(u), number(-80))));
+    const M far = u < number(-80);
+    return HWY_LIKELY(hn::AllFalse(d, far)) ? y : hn::IfThenElse(far, chain_multiply(sigmoid(d, u), x), y);
+  }
+  static HWY_INLINE V gelu_tanh(V x) { return gated(x, cubic(x)); }
+  static HWY_INLINE V silu(V x) { return gated(x, x); }
   static HWY_INLINE V gelu_gradient(V g, V x) {
     const V height = bell(x);
     return chain_multiply(g, normal_gate(x, height) + chain_multiply(height * number(gates::normal_peak), x));
