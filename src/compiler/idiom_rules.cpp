@@ -58,6 +58,15 @@ IdiomRule hard_gated_swish() {
           }};
 }
 
+/// As Keras spells it.
+IdiomRule clipped_swish() {
+  const Pattern x = any_array(), gate = node_of("relu6", {x + 3});
+  // At -3 the nodes have another slope than the op.
+  return {either({product_of(x, gate, 1.0 / 6), x * gate / 6, x * (gate / 6)}),
+          [=](const Matched& m) { return is_recorded(m.array(x)) ? NDArray() : hard_swish(m.last_use(x)); },
+          {"relu", "clip"}};
+}
+
 /// The axes in order, from 0; none if they do not fit the rank.
 Ints sorted_axes(const Axes& axes, int rank) {
   Ints sorted;
@@ -267,7 +276,9 @@ class Attention {
   Pattern visible_ = any_condition(), hidden_ = any_condition(), fill_ = any_number();
 };
 
-template <class Form> IdiomRule rule_of(const Form& form) { return {form.pattern(), form}; }
+template <class Form> IdiomRule rule_of(const Form& form, std::vector<std::string_view> called = {}) {
+  return {form.pattern(), form, std::move(called)};
+}
 
 }  // namespace
 
@@ -277,10 +288,11 @@ const std::vector<IdiomRule>& idiom_rules() {
                                                    tanh_gelu(),
                                                    swish(),
                                                    hard_gated_swish(),
+                                                   clipped_swish(),
                                                    rule_of(Normalization(true)),
                                                    rule_of(Normalization(false)),
                                                    rule_of(Attention("matmul")),
-                                                   rule_of(Attention("einsum"))};
+                                                   rule_of(Attention("einsum"), {"matmul"})};
   return *rules;
 }
 

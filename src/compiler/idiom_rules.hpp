@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "compiler/patterns.hpp"
@@ -44,6 +45,8 @@ struct IdiomRule {
   Pattern pattern;
   /// Gives an undefined array where the shapes, the numbers or the attributes do not fit.
   std::function<NDArray(const Matched&)> fused;
+  /// The ops that the pattern's composite ones call.
+  std::vector<std::string_view> called = {};
 };
 
 const std::vector<IdiomRule>& idiom_rules();

@@ -102,13 +102,15 @@ class IdiomFinder {
 };
 
 /// The reference backend is the oracle, a recorder copies the graph as it is, and the NaN guard judges each node.
-bool needs_every_node(const Bindings& bindings) {
+bool needs_every_node(const IdiomForm& form) {
   bool needs = current_backend == Backend::reference;
   for_each_listener([&](const Interceptor& one) { needs |= one.traits.vets_results; });
   const auto is_replaced = [](const Binding& x) {
     return x.node != nullptr && x.node->kind == NodeKind::op && has_replaced_kernel(*x.node->op);
   };
-  return needs || (kernel_replacements() > 0 && std::ranges::any_of(bindings, is_replaced));
+  const auto calls_replaced = [](std::string_view op) { return has_replaced_kernel(builtin_op(op)); };
+  if (needs || kernel_replacements() == 0) return needs;
+  return std::ranges::any_of(form.bindings, is_replaced) || std::ranges::any_of(form.rule.called, calls_replaced);
 }
 
 /// Whether the array is one number, which nothing has to follow through the nodes. A recorded body takes all that it
@@ -186,7 +188,7 @@ std::vector<Idiom> find_idioms(const GraphData& graph, const std::vector<NodeId>
 
 NDArray run_idiom(const Idiom& idiom, std::span<Operand> operands) {
   const IdiomForm& form = *idiom.form;
-  if (compiling::needs_every_node(form.bindings) || !compiling::inputs_fit(form, operands)) return {};
+  if (compiling::needs_every_node(form) || !compiling::inputs_fit(form, operands)) return {};
   return form.rule.fused({form.bindings, operands});
 }
 

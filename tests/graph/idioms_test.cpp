@@ -131,6 +131,21 @@ TEST(Idioms, OfActivationsRunAsOneOp) {
   expect_fused("hard_swish", {wave({3, 5}) * 2}, {[](const Arrays& x) { return x[0] * hard_sigmoid(x[0]); }});
 }
 
+TEST(Idioms, KeepTheSlopeOfRelu6AtItsKink) {
+  const Spelled keras([](const Arrays& x) { return x[0] * (relu6(x[0] + 3) * (1.0 / 6)); }, {arange(-4.0, 5.0)});
+  keras.expect("hard_swish", 1);
+  keras.expect_gradients("hard_swish", 0);
+}
+
+TEST(Idioms, HonourAReplacedKernelInsideACompositeOp) {
+  const Spelled keras([](const Arrays& x) { return x[0] * relu6(x[0] + 3) / 6; }, {array({1.0, 2.0})});
+  const Kernel original = register_kernel("relu", Backend::cpu, DType::float64, [](const KernelCall& call) {
+    std::fill_n(call.output().data<double>(), call.output().size, 3.0);
+  });
+  EXPECT_THAT(keras.run(), Are({0.5, 1}));
+  register_kernel("relu", Backend::cpu, DType::float64, original);
+}
+
 TEST(Idioms, ThatNearlySpellAnActivationRunAsTheyAre) {
   const Arrays x{wave({3, 5}), wave({3, 5}, 1)};
   expect_not_fused("gelu", x,
