@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <optional>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "compiler/idiom_rules.hpp"
+#include "ndtape/dispatch/dispatch.hpp"
 #include "runtime/replaced_kernels.hpp"
 
 namespace ndtape::detail {
@@ -50,15 +52,15 @@ class IdiomFinder {
     const auto is_fixed = [&](ValueId value) { return fixed_.contains(value); };
     const auto accepts = [&](const Bindings& bindings) { return is_self_contained(bindings); };
     for (const IdiomRule& rule : idiom_rules()) {
-      Bindings bindings = match(rule.pattern, root.first_output, {graph_, is_free, is_fixed, accepts});
+      const Bindings bindings = match(rule.pattern, root.first_output, {graph_, is_free, is_fixed, accepts});
       if (bindings.empty()) continue;
       Idiom idiom{nodes_of(bindings), {}, {}};
       for (const NodeId node : idiom.nodes) closed_.insert(graph_.nodes[node].first_output);
-      std::ranges::stable_partition(bindings, is_input);
-      for (const Binding& x : bindings) {
-        if (is_input(x)) idiom.inputs.push_back(x.input);
-      }
-      idiom.form = std::make_shared<const IdiomForm>(IdiomForm{rule, std::move(bindings), dtype});
+      Bindings ordered;
+      std::ranges::copy_if(bindings, std::back_inserter(ordered), is_input);
+      for (const Binding& x : ordered) idiom.inputs.push_back(x.input);
+      std::ranges::remove_copy_if(bindings, std::back_inserter(ordered), is_input);
+      idiom.form = std::make_shared<const IdiomForm>(IdiomForm{rule, std::move(ordered), dtype});
       return idiom;
     }
     return std::nullopt;
