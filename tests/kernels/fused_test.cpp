@@ -99,10 +99,11 @@ TEST(CpuNormalize, MatchesTheReference) {
 
 TEST(CpuNormalize, GivesTheSameBitsWithTheWeightInTheSamePass) {
   for (const DType dtype : {DType::float32, DType::float64}) {
-    const NDArray x = noise({4, 37}, dtype, 1), w = noise({37}, dtype, 2), b = noise({37}, dtype, 3);
+    const NDArray x = noise({5, 37}, dtype, 1), w = noise({37}, dtype, 2), b = noise({37}, dtype, 3);
     x(1) += 1e6;
     x(2) *= 1e30;
     x(3) = 0.1;
+    x(4, 30) = std::numeric_limits<double>::quiet_NaN();
     for_each_simd_target([&] {
       EXPECT_TRUE(agree(layer_norm(x, w, b), layer_norm(x) * w + b));
       EXPECT_TRUE(agree(layer_norm(x), on_reference([&] { return layer_norm(x); }), {8, 1, false}));

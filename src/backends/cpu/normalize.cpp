@@ -1,5 +1,6 @@
 #include "backends/normalize.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -71,7 +72,9 @@ template <class T> struct Normalizer {
       variance = sum_row<T>(count, square, x) / n;
     }
     const double spread = variance + p.epsilon;
-    if (HWY_UNLIKELY(!(spread >= least_spread && spread <= largest))) {
+    // A row with a NaN is all NaN in any precision.
+    if (HWY_UNLIKELY(!(spread >= least_spread && spread <= largest)) &&
+        std::none_of(x, x + count, [](T v) { return std::isnan(v); })) {
       const T scale = reference::normalize_row(x, y, count, p);
       map_row(
           count, y, [](V v, auto... others) HWY_ATTR { return weighted(v, others...); }, y, affine...);
