@@ -156,6 +156,9 @@ void PlanTracer::read_setting(std::shared_ptr<const bool> setting) {
 void PlanTracer::expect_constant(const NDArray& x) {
   // One that has changed this often is cheaper to read afresh than to trace again.
   constexpr std::uint64_t most_changes = 8;
+  // Folding would keep a half weight widened too, where a product reads it as it is.
+  constexpr std::int64_t most_halves = 1 << 12;
+  if (is_half(x.dtype()) && x.size() > most_halves) return;
   PlanTracer& all = root();
   if (all.known_.contains(x) || all.made_.contains(storage(x)) || storage(x).exposed || version_of(x) > most_changes)
     return;

@@ -5,6 +5,7 @@
 #include "backends/dense.hpp"
 #include "ndtape/graph/runner.hpp"
 #include "ndtape/ops/convolution.hpp"
+#include "runtime/one_off_work.hpp"
 
 namespace ndtape::detail {
 namespace {
@@ -27,6 +28,7 @@ NDArray with_outputs_last(const NDArray& weight) {
 
 void pack_weights(GraphData& graph) {
   const std::lock_guard lock(graph.mutex);
+  const OneOffWork one_off;
   // For each value, its uses and those of them that want it packed.
   std::vector<int> uses(graph.values.size()), wanting(uses.size());
   for (const Node& node : graph.nodes) {

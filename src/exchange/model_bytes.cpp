@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "formats/files.hpp"
 #include "formats/names.hpp"
+#include "runtime/pages.hpp"
 
 namespace ndtape::detail::importing {
 namespace {
@@ -27,16 +27,6 @@ void check_known_mistakes(std::string_view start) {
     refuse("is a Git LFS pointer; `git lfs pull` fetches the real file");
   if (start.starts_with("PK\3\4")) refuse("is a zip archive; unpack it, or export a PyTorch checkpoint to ONNX");
   if (start.starts_with("\x1f\x8b")) refuse("is compressed with gzip; gunzip it first");
-}
-
-/// Gives back the pages that lie wholly within a range, and returns where the last of them ends.
-const char* release_pages(const char* begin, const char* end) {
-  static const auto page = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
-  const char* first = begin + (page - reinterpret_cast<std::uintptr_t>(begin) % page) % page;
-  const char* last = end - reinterpret_cast<std::uintptr_t>(end) % page;
-  if (first >= last) return begin;
-  ::madvise(const_cast<char*>(first), static_cast<std::size_t>(last - first), MADV_DONTNEED);
-  return last;
 }
 
 }  // namespace

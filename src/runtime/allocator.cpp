@@ -16,6 +16,7 @@
 #include "runtime/arena.hpp"
 #include "runtime/memory_budget.hpp"
 #include "runtime/one_off_work.hpp"
+#include "runtime/pages.hpp"
 #include "runtime/size_classes.hpp"
 
 namespace ndtape {
@@ -113,7 +114,10 @@ class LargeCache {
       for (int i = small_classes; i < class_count; ++i) {
         if (lists_[i] != nullptr && (stalest < 0 || last_use_[i] < last_use_[stalest])) stalest = i;
       }
-      std::free(pop(lists_[stalest]));
+      // The C library would keep the pages, in holes that later blocks seldom fit.
+      char* const block = reinterpret_cast<char*>(pop(lists_[stalest]));
+      release_pages(block, block + header_bytes + capacity_of(stalest));
+      std::free(block);
       bytes_ -= capacity_of(stalest);
     }
   }

@@ -1,9 +1,11 @@
 // The tuned kernels of networks against the reference, at sizes that cross their vectors, tiles and threads.
 
 #include <limits>
+#include <random>
 
 #include "kernels/backends.hpp"
 #include "ndtape/ndtape.hpp"
+#include "support/seeds.hpp"
 #include "support/simd_targets.hpp"
 
 namespace ndtape::test {
@@ -70,6 +72,33 @@ TEST(CpuConvolution, MatchesTheReference) {
   for (const Case& c : cases) {
     expect_agreement({c.x, c.weight, {c.weight[0]}},
                      [&](const auto& x) { return detail::ops::conv(x[0], x[1], x[2], c.options); });
+  }
+}
+
+TEST(CpuConvolution, MatchesTheReferenceAtRandomSizes) {
+  for (std::uint64_t seed = 0; seed < 24 * seed_count(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937_64 generator(seed);
+    const auto from = [&](std::int64_t least, std::int64_t most) {
+      return least + static_cast<std::int64_t>(generator() % static_cast<std::uint64_t>(most - least + 1));
+    };
+    const bool is_depthwise = seed % 4 == 0, channels_last = from(0, 1) == 1;
+    const std::int64_t groups = is_depthwise ? from(8, 40) : from(1, 2);
+    const std::int64_t inputs = is_depthwise ? 1 : from(14, 36), outputs = is_depthwise ? 1 : from(16, 36);
+    Shape x{from(1, 3)}, weight{groups * outputs, inputs};
+    Ints stride, dilation, before, after;
+    if (!channels_last) x.push_back(groups * inputs);
+    for (std::int64_t axes = from(1, 2), axis = 0; axis < axes; ++axis) {
+      weight.push_back(from(1, 5));
+      stride.push_back(from(1, 3));
+      dilation.push_back(from(0, 3) == 0 ? 2 : 1);
+      before.push_back(from(0, 5));
+      after.push_back(from(0, 5));
+      x.push_back((weight[-1] - 1) * dilation[-1] + from(1, axes == 1 ? 300 : 14));
+    }
+    if (channels_last) x.push_back(groups * inputs);
+    const ConvOptions options{stride, Padding::sides(before, after), dilation, groups, channels_last};
+    expect_agreement({x, weight, {weight[0]}}, [&](const auto& y) { return detail::ops::conv(y[0], y[1], y[2], options); });
   }
 }
 
