@@ -13,13 +13,14 @@ namespace {
 NDArray with_outputs_last(const NDArray& weight) {
   const OutsideWorkspaces outside;
   Layout layout{weight.shape(), weight.strides()};
+  // Rows that lie a large power of two apart would crowd a few sets of the cache.
+  const auto spread = [](std::int64_t stride) { return stride % 256 == 0 ? stride + 16 : stride; };
   layout.strides[0] = 1;
-  std::int64_t stride = weight.shape()[0];
-  for (int turn = 1; turn < weight.rank(); ++turn) {
-    const int axis = turn == 1 ? 1 : weight.rank() + 1 - turn;
+  layout.strides[1] = spread(weight.shape()[0]);
+  std::int64_t stride = spread(layout.strides[1] * weight.shape()[1]);
+  for (int axis = weight.rank() - 1; axis > 1; --axis)
     layout.strides[axis] = std::exchange(stride, stride * weight.shape()[axis]);
-  }
-  NDArray packed = restrided(allocate(weight.shape(), weight.dtype()), layout);
+  NDArray packed = restrided(allocate({stride}, weight.dtype()), layout);
   copy_elements(raw(packed), raw(weight));
   return packed;
 }

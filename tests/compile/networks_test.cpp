@@ -36,7 +36,8 @@ template <class F> std::string expect_same_bits(const F& f, X x) {
   const auto compiled = compile(f);
   compiled(zeros_like(x));
   const List found = compiled(x), expected = f(x);
-  for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(have_same_bits(found[i], expected[i])) << "result " << i;
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    EXPECT_TRUE(have_same_bits(found[i], expected[i])) << "result " << i;
   EXPECT_TRUE(compiled.explain(x).compiled);
   return to_string(compiled.explain(x));
 }
@@ -74,16 +75,19 @@ class RandomNetwork {
       return convolved(x, outputs, one_of({1, 1, 3, 3, 2}), channels % 2 == 0 && kind == 0 ? 2 : 1);
     }
     if (kind < 8) return convolved(x, channels, one_of({3, 4, 5}), channels);
-    if (kind < 12) return kind == 8 ? relu(x) : kind == 9 ? clip(x, -0.5, 1) : kind == 10 ? silu(x) : leaky_relu(x, 0.1);
+    if (kind < 12)
+      return kind == 8 ? relu(x) : kind == 9 ? clip(x, -0.5, 1) : kind == 10 ? silu(x) : leaky_relu(x, 0.1);
     if (kind == 12) return x + partner(x);
-    if (kind == 13) return batch_norm(x, values({channels}), values({channels}) + 2, values({channels}), values({channels}));
+    if (kind == 13)
+      return batch_norm(x, values({channels}), values({channels}) + 2, values({channels}), values({channels}));
     if (kind == 14) return max_pool2d(x, {.kernel = 3, .stride = 1, .padding = 1});
     if (kind == 15) return avg_pool2d(x, {.kernel = 2, .stride = 1, .padding = Padding::same});
     if (kind == 16) return concat({partner(x), x}, 1);
     if (kind == 17) return channels > 16 ? x(range(0, none), range(3, none)) : flip(x, 3);
     if (kind == 18) return softmax(x, 1) * sigmoid(max(x, {2, 3}, {.keepdims = true}));
     if (kind == 19) return values(x.shape()) - x;
-    if (kind == 20 && x.shape()[2] <= 12) return conv_transpose2d(x, values({channels, 24, 4, 3}, 0.1), values({24}), {.stride = 2, .padding = 1});
+    if (kind == 20 && x.shape()[2] <= 12)
+      return conv_transpose2d(x, values({channels, 24, 4, 3}, 0.1), values({24}), {.stride = 2, .padding = 1});
     return moveaxis(gelu(linear(moveaxis(x, 1, -1), values({32, channels}, 0.2), values({32}))), -1, 1);
   }
 
@@ -121,7 +125,8 @@ TEST(NetworkPlans, FuseIntoProductsOfEveryShape) {
   for (const auto& [m, k, n] : {std::array<int64_t, 3>{2, 40, 700}, {50, 20, 30}, {7, 600, 150}, {300, 530, 250}}) {
     const NDArray w = values({k, n}, 0.1), turned = values({n, k}, 0.1), bias = values({n}), rest = values({3, m, n});
     const auto layers = [&](X x) {
-      return List{gelu(matmul(x, w) + bias), clip(rest + linear(x, turned, bias) * 0.5, 0, 1), relu(matmul(x(1), w) - rest(0))};
+      return List{gelu(matmul(x, w) + bias), clip(rest + linear(x, turned, bias) * 0.5, 0, 1),
+                  relu(matmul(x(1), w) - rest(0))};
     };
     const std::string plan = expect_same_bits(layers, values({3, m, k}));
     EXPECT_THAT(plan, HasSubstr("fused(matmul, add, gelu)"));

@@ -62,7 +62,9 @@ TEST(CpuConvolution, MatchesTheReference) {
       {{2, 3, 45, 38}, {40, 3, 7, 7}, {.stride = 2, .padding = 3}},
       {{2, 70, 11, 9}, {36, 35, 3, 3}, {.stride = 2, .padding = 1, .groups = 2}},
       {{2, 600, 12, 11}, {17, 600, 1, 1}, {}},
-      {{3, 13, 10, 18}, {130, 18, 1, 1}, {.stride = 2, .padding = Padding::sides({0, 1}, {2, 0}), .channels_last = true}},
+      {{3, 13, 10, 18},
+       {130, 18, 1, 1},
+       {.stride = 2, .padding = Padding::sides({0, 1}, {2, 0}), .channels_last = true}},
       {{1, 17, 4500}, {16, 17, 5}, {.padding = 20, .dilation = 3}},
       {{2, 16, 400}, {24, 16, 9}, {.stride = 4, .padding = 7}},
       {{1, 15, 17, 52}, {52, 1, 7, 7}, {.padding = 3, .groups = 52, .channels_last = true}},
@@ -98,7 +100,8 @@ TEST(CpuConvolution, MatchesTheReferenceAtRandomSizes) {
     }
     if (channels_last) x.push_back(groups * inputs);
     const ConvOptions options{stride, Padding::sides(before, after), dilation, groups, channels_last};
-    expect_agreement({x, weight, {weight[0]}}, [&](const auto& y) { return detail::ops::conv(y[0], y[1], y[2], options); });
+    expect_agreement({x, weight, {weight[0]}},
+                     [&](const auto& y) { return detail::ops::conv(y[0], y[1], y[2], options); });
   }
 }
 

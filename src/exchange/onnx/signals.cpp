@@ -42,7 +42,8 @@ Arrays map_stft(SourceNode& n) {
   const int64_t length = n.has(3) ? n.integer(3) : n.has(2) ? SourceNode::size(n[2], 0) : whole;
   if (length < 1 || length > whole) refuse("frames of {} do not fit a signal of {}", length, whole);
   // In float32 the bins that a steady signal all but lacks come out as exact zeros, and vocoders divide by them.
-  NDArray frames = take(in_dtype(signal, promote_types(signal.dtype(), DType::float64)), expand_dims(arange(0, whole - length + 1, step), 1) + arange(length), 1);
+  NDArray frames = take(in_dtype(signal, promote_types(signal.dtype(), DType::float64)),
+                        expand_dims(arange(0, whole - length + 1, step), 1) + arange(length), 1);
   if (n.has(2)) frames = frames * n[2];
   const NDArray spectrum = fft::fft(frames);
   return {parts_of(onesided ? spectrum(ellipsis, range(0, length / 2 + 1)) : spectrum, n[0].dtype())};

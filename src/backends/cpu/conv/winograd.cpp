@@ -86,14 +86,12 @@ class Winograd {
       : c_(c),
         across_((c.across.outputs + 3) / 4),
         down_((c.down.outputs + 3) / 4),
-        // The extra vectors keep the points out of each other's cache sets.
-        input_step_(most_rows * across_ * depth + lanes),
-        sum_step_(most_rows * across_ * panel + lanes),
+        most_tiles_(most_rows * across_),
         x_(c.x, 4 * std::min(most_rows, down_) + 2, c.across.size),
         y_(c.y, 4 * std::min(most_rows, down_), c.across.outputs),
-        inputs_({(c.sizes.inputs - 1) / depth + 1, points, input_step_}),
-        weights_({points, weight_step}),
-        sums_({points, sum_step_}),
+        inputs_({(c.sizes.inputs - 1) / depth + 1, most_tiles_, input_step}),
+        weights_({depth, panel_step}),
+        sums_({most_tiles_, panel_step}),
         turned_({depth * 9, lanes}) {}
 
   /// Computes some output channels of one group. False where a result is not finite, and may have spread to its tile.
@@ -116,10 +114,10 @@ class Winograd {
           tiles::multiply(Product<float>{(end - begin) * across_,
                                          whole_vectors(outputs),
                                          count,
-                                         {inputs_at(input) + p * input_step_, depth, 1},
-                                         {weights_.begin() + p * weight_step, panel, 1},
-                                         sums_.begin() + p * sum_step_,
-                                         panel,
+                                         {inputs_at(input) + p * depth, input_step, 1},
+                                         {weights_.begin() + p * panel, panel_step, 1},
+                                         sums_.begin() + p * panel,
+                                         panel_step,
                                          input > 0});
         }
       }
@@ -131,7 +129,9 @@ class Winograd {
   }
 
  private:
-  static constexpr int64_t weight_step = depth * panel + lanes;
+  /// The points of a tile or a kernel lie together, so that a transform goes through memory in order. The extra vector
+  /// keeps a product's rows out of each other's cache sets.
+  static constexpr int64_t input_step = points * depth + lanes, panel_step = points * panel + lanes;
 
   template <class F> HWY_INLINE void for_each_image(int64_t begin, int64_t end, const F& f) const {
     for (int64_t row = begin, rows = 0; row < end; row += rows) {
@@ -142,7 +142,7 @@ class Winograd {
 
   /// The inputs lie in the order in which the products read them.
   float* inputs_at(int64_t channel) const {
-    return inputs_.begin() + channel / depth * points * input_step_ + channel % depth;
+    return inputs_.begin() + channel / depth * most_tiles_ * input_step + channel % depth;
   }
 
   LookAhead weights_at(int64_t output, int64_t outputs, int64_t input) const {
@@ -159,8 +159,9 @@ class Winograd {
     return images.has_channels_last() ? channels : lanes;
   }
 
-  void take_inputs(int64_t image, int64_t first_channel, int64_t row, int64_t rows, int64_t first_tile) const {
-    const int64_t step = input_step_, together = channel_step(c_.x, c_.sizes.inputs);
+  HWY_NOINLINE void take_inputs(int64_t image, int64_t first_channel, int64_t row, int64_t rows,
+                                int64_t first_tile) const {
+    const int64_t together = channel_step(c_.x, c_.sizes.inputs);
     for (int64_t first = 0; first < c_.sizes.inputs; first += together) {
       const int64_t channels = std::min(together, c_.sizes.inputs - first);
       const Band band = x_.load(image, first_channel + first, channels, c_.down.seen(4 * row, 4 * rows));
@@ -169,24 +170,24 @@ class Winograd {
         const unsigned down = cells_inside(c_.down, top, 1, 6), across = cells_inside(c_.across, left, 1, 6);
         for (int64_t channel = 0; channel < channels; channel += lanes) {
           const int64_t count = std::min(lanes, channels - channel);
-          float* const to = inputs_at(first + channel) + (first_tile + tile) * depth;
+          float* const to = inputs_at(first + channel) + (first_tile + tile) * input_step;
           transform<6, 6, evaluate_inputs>(
               [=](int i, int j) HWY_ATTR {
                 return HWY_LIKELY(down >> i & across >> j & 1U)
                            ? load_some(D(), band.at(top + i, left + j) + channel, count)
                            : hn::Zero(D());
               },
-              [=](int i, int j, V x) HWY_ATTR { hn::StoreU(x, D(), to + (6 * i + j) * step); });
+              [=](int i, int j, V x) HWY_ATTR { hn::StoreU(x, D(), to + (6 * i + j) * depth); });
         }
       }
     }
   }
 
-  void take_weights(const float* kernels, int64_t outputs, int64_t inputs) const {
+  HWY_NOINLINE void take_weights(const float* kernels, int64_t outputs, int64_t inputs) const {
     const auto take = [&](const float* from, int64_t tap, int64_t count, float* to) HWY_ATTR {
       transform<3, 6, evaluate_weights>(
           [=](int i, int j) HWY_ATTR { return load_some(D(), from + (3 * i + j) * tap, count); },
-          [=](int i, int j, V x) HWY_ATTR { hn::StoreU(x, D(), to + (6 * i + j) * weight_step); });
+          [=](int i, int j, V x) HWY_ATTR { hn::StoreU(x, D(), to + (6 * i + j) * panel); });
     };
     const Filters& w = c_.weight;
     const int64_t together = w.output == 1 ? outputs : lanes;
@@ -199,7 +200,7 @@ class Winograd {
       for (int64_t input = 0; input < inputs; ++input) {
         for (int64_t output = 0; output < count; output += lanes) {
           take(near.data + input * near.input + output, near.tap, std::min(lanes, count - output),
-               weights_.begin() + input * panel + first + output);
+               weights_.begin() + input * panel_step + first + output);
         }
       }
     }
@@ -208,9 +209,8 @@ class Winograd {
   /// Gives zeros if all results are finite.
   HWY_INLINE V give_tile(const float* from, const Band& band, int64_t image, int64_t y, int64_t x, int64_t channel,
                          int64_t count) const {
-    const int64_t step = sum_step_;
     V faults = hn::Zero(D()), results[4][4];
-    transform<6, 4, interpolate>([=](int i, int j) HWY_ATTR { return hn::LoadU(D(), from + (6 * i + j) * step); },
+    transform<6, 4, interpolate>([=](int i, int j) HWY_ATTR { return hn::LoadU(D(), from + (6 * i + j) * panel); },
                                  [&](int i, int j, V sum) HWY_ATTR {
                                    faults = hn::Or(faults, sum - sum);
                                    results[i][j] = sum;
@@ -224,8 +224,8 @@ class Winograd {
     return faults;
   }
 
-  bool give_outputs(int64_t image, int64_t channel, int64_t outputs, int64_t row, int64_t rows,
-                    int64_t first_tile) const {
+  HWY_NOINLINE bool give_outputs(int64_t image, int64_t channel, int64_t outputs, int64_t row, int64_t rows,
+                                 int64_t first_tile) const {
     const int64_t together = channel_step(c_.y, outputs), end = std::min(4 * (row + rows), c_.down.outputs);
     V faults = hn::Zero(D());
     for (int64_t first = 0; first < outputs; first += together) {
@@ -234,7 +234,7 @@ class Winograd {
       for (int64_t tile = 0; tile < rows * across_; ++tile) {
         const int64_t y = 4 * (row + tile / across_), x = tile % across_ * 4;
         for (int64_t output = 0; output < channels; output += lanes) {
-          faults = hn::Or(faults, give_tile(sums_.begin() + (first_tile + tile) * panel + first + output,
+          faults = hn::Or(faults, give_tile(sums_.begin() + (first_tile + tile) * panel_step + first + output,
                                             {band.data + output, band.offset, band.row, band.column}, image, y, x,
                                             channel + first + output, std::min(lanes, channels - output)));
         }
@@ -246,7 +246,7 @@ class Winograd {
   }
 
   const PlaneConvolution& c_;
-  int64_t across_, down_, input_step_, sum_step_;
+  int64_t across_, down_, most_tiles_;
   Bands x_, y_;
   Buffer<float> inputs_, weights_, sums_, turned_;
 };

@@ -87,7 +87,7 @@ template <class T> bool wants_blas(const Product<T>& p) {
   if constexpr (is_real<T>) {
     // BLAS packs both operands. A skinny product does not repay that, and the faster the arithmetic, the larger a
     // product must be to do so.
-    if (std::min({p.m, p.n, p.k}) < 48 || multiply_adds(p) < 1 << 21) return false;
+    if (p.m <= 128 || std::min(p.n, p.k) < 48 || multiply_adds(p) < 1 << 21) return false;
     return (simd_vector_bytes() < 64 || multiply_adds(p) >= 1 << 28) && blas_is_preferred();
   } else {
     return multiply_adds(p) >= 512;

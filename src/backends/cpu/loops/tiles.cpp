@@ -71,6 +71,19 @@ template <int Step, class D> HWY_NOINLINE void copy_rows(D d, Tile to, Tile from
   }
 }
 
+/// For two to four columns that are each adjacent in `from`, and a dense `to`. There is at least a vector of rows.
+template <class D> HWY_NOINLINE void interleave(D d, Tile to, Tile from, int64_t rows, int64_t columns) {
+  using T = hn::TFromD<D>;
+  for (int64_t next = 0; next < rows; next += lane_count<D>) {
+    // The last vector overlaps the one before.
+    const int64_t i = std::min<int64_t>(next, rows - lane_count<D>);
+    const auto column = [&](int64_t j) HWY_ATTR { return hn::LoadU(d, at<T>(from, i, j)); };
+    if (columns == 2) hn::StoreInterleaved2(column(0), column(1), d, at<T>(to, i, 0));
+    if (columns == 3) hn::StoreInterleaved3(column(0), column(1), column(2), d, at<T>(to, i, 0));
+    if (columns == 4) hn::StoreInterleaved4(column(0), column(1), column(2), column(3), d, at<T>(to, i, 0));
+  }
+}
+
 template <class T> void copy_words(Tile to, Tile from, int64_t rows, int64_t columns) {
   using D = hn::ScalableTag<T>;
   constexpr int64_t item = sizeof(T);
@@ -84,6 +97,8 @@ template <class T> void copy_words(Tile to, Tile from, int64_t rows, int64_t col
       if (from.column_stride == item) return copy_rows<1>(D(), to, from, rows, columns);
       if (from.column_stride == 0) return copy_rows<0>(D(), to, from, rows, columns);
       if (from.column_stride == -item && columns >= lane_count<D>) return copy_rows<-1>(D(), to, from, rows, columns);
+      if (from.row_stride == item && columns <= 4 && to.row_stride == columns * item && rows >= lane_count<D>)
+        return interleave(D(), to, from, rows, columns);
       // A square that is mostly empty costs more than its elements do one by one.
       if (from.row_stride == item && std::min(rows, columns) > std::max(lane_count<D> / 4, 2)) {
         return copy_transposing<false>(D(), rows, columns, at<T>(from, 0, 0), from.column_stride / item,
