@@ -35,6 +35,9 @@ class Bands {
   Bands(const Images& images, int64_t most_rows, int64_t width)
       : images_(images), width_(width), turned_({images.has_channels_last() ? 0 : most_rows * width, lanes}) {}
 
+  /// Channels that lie last are taken all at once, and so in the order of memory.
+  int64_t channels_at_once(int64_t channels) const { return images_.has_channels_last() ? channels : lanes; }
+
   Band to_write(int64_t example, int64_t channel, int64_t first_row) const {
     if (images_.has_channels_last()) return {images_.at(example, channel), 0, images_.row, images_.column};
     return {turned_.begin(), -first_row * width_ * lanes, width_ * lanes, lanes};

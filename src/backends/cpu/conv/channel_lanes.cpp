@@ -23,7 +23,9 @@ Method method_for(const Shape& weight, int64_t groups) {
 }  // namespace
 
 PlaneConvolution::PlaneConvolution(const ConvolutionSizes& s, const WindowParams& p)
-    : sizes(s), down(WindowAxis::of(-2, p, s.plane, s.kernel)), across(WindowAxis::of(-1, p, s.plane, s.kernel)) {}
+    : sizes(s),
+      down(WindowAxis::of(-2, p, s.plane, s.kernel, s.grid)),
+      across(WindowAxis::of(-1, p, s.plane, s.kernel, s.grid)) {}
 
 Method PlaneConvolution::method() const {
   const Method method = method_for(sizes.kernel, sizes.groups);
@@ -42,6 +44,11 @@ Method PlaneConvolution::method() const {
                                                                                                 : method;
 }
 
+void PlaneConvolution::run(Method method) const {
+  if (method == Method::depthwise) return convolve_depthwise(*this);
+  if (method == Method::direct || !convolve_by_winograd(*this)) convolve_directly(*this);
+}
+
 bool convolve_with_channels_in_lanes(const ConvolutionSizes& s, const WindowParams& p, const RawArray& x,
                                      const RawArray& weight, const float* bias, const RawArray& y,
                                      const Epilogue& epilogue) {
@@ -49,8 +56,7 @@ bool convolve_with_channels_in_lanes(const ConvolutionSizes& s, const WindowPara
   const Method method = c.method();
   if (method == Method::none) return false;
   NDArray kept_x, kept_weight;
-  const RawArray& input = x.strides[1] == 1 ? x : contiguous(x, kept_x);
-  c.x = input.contiguous ? Images::dense(input.data<float>(), x.shape, s.windows.cells() == 1) : Images::of(input);
+  c.x = Images::readable(x, kept_x);
   c.y = Images::dense(y.data<float>(), y.shape, !y.contiguous || s.windows.count() == 1);
 
   const int64_t tap = weight.strides[c.across.taps == 1 ? 2 : -1];
@@ -63,12 +69,7 @@ bool convolve_with_channels_in_lanes(const ConvolutionSizes& s, const WindowPara
   for (const auto& [kind, operand] : epilogue.stages()) c.epilogue.add(kind, operand);
   c.epilogue.activation = epilogue.activation;
   c.epilogue.attributes = epilogue.attributes;
-
-  if (method == Method::depthwise) {
-    convolve_depthwise(c);
-  } else if (method == Method::direct || !convolve_by_winograd(c)) {
-    convolve_directly(c);
-  }
+  c.run(method);
   return true;
 }
 

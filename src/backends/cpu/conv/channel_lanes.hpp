@@ -14,9 +14,9 @@ namespace ndtape::detail::cpu {
 /// Along the rows of a plane, or its columns.
 struct WindowAxis {
   /// The last axis or the one before it, of shapes that end in the spatial sizes. One that is missing has one cell.
-  static WindowAxis of(int axis, const WindowParams& p, const Shape& x, const Shape& kernel) {
+  static WindowAxis of(int axis, const WindowParams& p, const Shape& x, const Shape& kernel, const Shape& y) {
     if (-axis > p.stride.rank()) return {};
-    return {x[axis], p.size[axis], kernel[axis], p.stride[axis], p.dilation[axis], p.before[axis]};
+    return {x[axis], y[axis], kernel[axis], p.stride[axis], p.dilation[axis], p.before[axis]};
   }
 
   /// The cells, padding included, that so many adjacent outputs see.
@@ -45,6 +45,12 @@ struct Images {
     auto* const start = const_cast<float*>(data);
     return channels_last ? Images{start, cells * channels, 1, width * channels, channels}
                          : Images{start, cells * channels, cells, width, 1};
+  }
+
+  /// `x` itself if it is C-contiguous or has its channels last, and otherwise a copy that `kept` holds.
+  static Images readable(const RawArray& x, NDArray& kept) {
+    const RawArray& y = x.strides[1] == 1 ? x : contiguous(x, kept);
+    return y.contiguous ? dense(y.data<float>(), y.shape, y.size == y.shape[0] * y.shape[1]) : of(y);
   }
 
   bool has_channels_last() const { return channel == 1; }
@@ -77,6 +83,13 @@ struct PlaneConvolution {
   PlaneConvolution(const ConvolutionSizes& s, const WindowParams& p);
 
   Method method() const;
+  /// Runs it by this method, which must not be `none`.
+  void run(Method method) const;
+  /// The rows of outputs whose inputs, for one vector of channels, stay in the first-level cache; more where most would
+  /// then be shared with the next band.
+  std::int64_t rows_in_band() const {
+    return std::min(std::max(384 / across.size / down.stride, 2 * down.span(1)), down.outputs);
+  }
   /// The row of the epilogue for an output.
   std::int64_t pixel(std::int64_t example, std::int64_t row, std::int64_t column = 0) const {
     return (example * down.outputs + row) * across.outputs + column;
@@ -84,7 +97,7 @@ struct PlaneConvolution {
 
   const ConvolutionSizes& sizes;
   WindowAxis down, across;
-  /// Both are C-contiguous or have their channels last, and `y` is dense. The direct method takes any strides.
+  /// Each is C-contiguous or has its channels last.
   Images x = {}, y = {};
   Filters weight = {};
   /// It starts with the bias, if there is one. Unless `y` is dense with its channels last, it has nothing else.
@@ -98,6 +111,10 @@ bool convolve_by_winograd(const PlaneConvolution& c);
 
 /// For `convolve_transposed`, where `transposes_by_phases`.
 void convolve_by_phases(const ConvolveParams& p, const RawArray& x, const RawArray& weight, const RawArray& y);
+
+/// For `convolve_weights`. False where it has no method for these sizes, or its result is not finite.
+bool convolve_weights_in_lanes(const ConvolutionSizes& s, const WindowParams& p, const RawArray& x, const RawArray& y,
+                               float* weight);
 
 /// False where there is no method for these sizes. The bias may be null.
 bool convolve_with_channels_in_lanes(const ConvolutionSizes& s, const WindowParams& p, const RawArray& x,

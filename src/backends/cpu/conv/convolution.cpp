@@ -251,6 +251,9 @@ template <class T> void convolve_transposed(const KernelCall& call) {
 template <class T> void convolve_weights(const KernelCall& call) {
   const auto& p = params<ConvolveParams>(call);
   const ConvolutionSizes s(p, call.input(0).shape, call.output().shape, call.input(1).shape);
+  if constexpr (std::is_same_v<T, float>) {
+    if (convolve_weights_in_lanes(s, p, call.input(0), call.input(1), call.output().data<T>())) return;
+  }
   const Dense<T> x(call, 0), y(call, 1);
   const Unfolding<T> how(s, p);
   const int tasks = tasks_for(s);

@@ -111,11 +111,9 @@ class Depthwise {
   }
 
   void run() const {
-    // A transposed band stays in the first-level cache, unless most of its rows would then be shared with the next.
     const bool in_place = c_.x.has_channels_last() && c_.y.has_channels_last();
     const int64_t height = c_.down.outputs, width = in_place ? channels_ : lanes;
-    const int64_t rows =
-        std::min(in_place ? 4 : std::max(384 / c_.across.size / c_.down.stride, 2 * c_.down.span(1)), height);
+    const int64_t rows = in_place ? std::min<int64_t>(4, height) : c_.rows_in_band();
     const int64_t bands = (height - 1) / rows + 1, parts = (channels_ - 1) / width + 1;
     const int64_t cost = rows * c_.across.outputs * width * (c_.sizes.terms + 16) / 8;
     share_work(c_.sizes.batch * parts * bands, cost, [&](int64_t begin, int64_t end) HWY_ATTR {

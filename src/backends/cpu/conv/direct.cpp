@@ -101,7 +101,7 @@ class Direct {
 
   /// With planes on both sides a 1 by 1 kernel is a plain product, which has the same sums with its operands exchanged.
   bool multiplies_planes() const {
-    return s_.windows.are_cells() && !c_.x.has_channels_last() && !c_.y.has_channels_last() && c_.weight.output != 1 &&
+    return s_.windows.are_cells() && !c_.x.has_channels_last() && !c_.y.has_channels_last() &&
            s_.windows.count() >= 128;
   }
 
@@ -112,7 +112,7 @@ class Direct {
       PackedProduct<float> p{{outputs,
                               size.rows * size.columns,
                               s_.inputs,
-                              {c_.weight.data + output * c_.weight.output, c_.weight.output, 1},
+                              {c_.weight.data + output * c_.weight.output, c_.weight.output, c_.weight.input},
                               {c_.x.at(n, group * s_.inputs, start.rows, start.columns), c_.x.channel, 1},
                               c_.y.at(n, output, start.rows, start.columns),
                               c_.y.channel,

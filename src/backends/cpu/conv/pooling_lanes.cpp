@@ -45,7 +45,8 @@ HWY_INLINE void fold_cells(Fold fold, std::span<const float* const> cells, int64
 template <class Fold> void pool(const KernelCall& call, Fold fold) {
   const auto& p = params<PoolWindowParams>(call);
   const Shape& shape = call.input(0).shape;
-  const WindowAxis down = WindowAxis::of(-2, p, shape, p.kernel), across = WindowAxis::of(-1, p, shape, p.kernel);
+  const WindowAxis down = WindowAxis::of(-2, p, shape, p.kernel, p.size),
+                   across = WindowAxis::of(-1, p, shape, p.kernel, p.size);
   const Images x = Images::of(call.input(0)), y = Images::of(call.output());
   const int64_t channels = shape[1], taps = down.taps * across.taps;
   share_work(shape[0] * down.outputs, across.outputs * channels * taps / 4, [&](int64_t begin, int64_t end) HWY_ATTR {
