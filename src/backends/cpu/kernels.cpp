@@ -1,11 +1,15 @@
 #include "backends/cpu/kernels.hpp"
 
+#include "backends/cpu/gemm/quantized.hpp"
+
 namespace ndtape::detail {
 
 void add_cpu_kernels(const OpTable& table) {
   cpu::add_elementwise(table);
   cpu::add_matmul(table);
   cpu::add_integer_matmul(table);
+  cpu::add_quantized_products(table);
+  cpu::add_packed_linear(table);
   cpu::add_reductions(table);
   cpu::add_mean_square(table);
   cpu::add_integer_reductions(table);

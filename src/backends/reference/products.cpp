@@ -3,11 +3,23 @@
 #include "ndtape/ops/quantized.hpp"
 
 namespace ndtape::detail::reference {
+namespace {
+
+template <class Def> void in_ops(const KernelCall& call) {
+  ops::compute_with_ops(
+      call, [&](Inputs in) { return Arrays{Def::in_ops(ops::arrays_of(in), params<typename Def::Params>(call))}; });
+}
+
+}  // namespace
 
 void add_products(const OpTable& table) {
   add_untyped_kernel(table, ops::ByteMatMul::name, float_types, [](const KernelCall& call) {
     ops::compute_with_ops(call, [](Inputs in) { return Arrays{ops::ByteMatMul::in_ops(in[0], in[1])}; });
   });
+  const Types<std::int8_t, std::uint8_t> byte_types;
+  add_untyped_kernel(table, ops::QuantizedMatMul::name, byte_types, in_ops<ops::QuantizedMatMul>);
+  add_untyped_kernel(table, ops::QuantizedConv::name, byte_types, in_ops<ops::QuantizedConv>);
+  add_untyped_kernel(table, ops::PackedLinear::name, float_types, in_ops<ops::PackedLinear>);
   add_kernel(table, "matmul", number_types, []<class T>(T, const KernelCall& call) {
     const MatmulLoop p(call.input(0), call.input(1));
     p.batch.for_each([&](const auto& at) {

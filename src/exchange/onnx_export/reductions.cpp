@@ -135,6 +135,16 @@ Lowered class_loss(L c) {
   return c.flag("mean") ? mean(each) : each;
 }
 
+template <class Def> Lowered in_ops(const Lowering& c) {
+  return Def::in_ops(c.in, *static_cast<const typename Def::Params*>(c.params));
+}
+
+/// ONNX Runtime has no MatMulInteger for the other operands.
+Lowered integer_product(const Lowering& c) {
+  const bool is_usual = c[0].dtype() == DType::uint8 && c[1].rank() == 2;
+  return is_usual ? c.emit("MatMulInteger", c.in) : in_ops<ops::QuantizedMatMul>(c);
+}
+
 }  // namespace
 
 Rules reduction_rules() {
@@ -150,6 +160,9 @@ Rules reduction_rules() {
       {"einsum", contraction},
       {"log_softmax", normalised<true>},
       {"byte_matmul", [](L c) -> Lowered { return ops::ByteMatMul::in_ops(c[0], c[1]); }},
+      {"packed_linear", in_ops<ops::PackedLinear>},
+      {"quantized_conv", in_ops<ops::QuantizedConv>},
+      {"quantized_matmul", integer_product},
       {"logsumexp", [](L c) -> Lowered { return without_kept_axes(c, log_of_sum(c)); }},
       {"matmul", [](L c) -> Lowered { return c.emit("MatMul", c.in); }},
       {"max", [](L c) -> Lowered { return reduced(c, "ReduceMax", c[0]); }},

@@ -66,6 +66,25 @@ void convert_run(void* out, const void* in, const void*, const void*, unsigned r
   if (distinct < count) fill<sizeof(To)>(out, out, count);
 }
 
+/// Quantisation ends in this cast. Compilers do not find the instructions that narrow a vector.
+template <class To>
+void saturating_run(void* out, const void* in, const void*, const void*, unsigned repeated, int64_t count) {
+  const hn::ScalableTag<float> floats;
+  const hn::RebindToSigned<decltype(floats)> words;
+  const hn::Rebind<To, decltype(floats)> narrow;
+  constexpr int64_t width = lane_count<decltype(floats)>;
+  if ((repeated & 1) != 0 || count < width) return convert_run<To, float>(out, in, nullptr, nullptr, repeated, count);
+  const auto low = hn::Set(floats, std::numeric_limits<To>::min()),
+             high = hn::Set(floats, std::numeric_limits<To>::max());
+  const auto convert_at = [&](int64_t i) HWY_ATTR {
+    const auto x = hn::LoadU(floats, static_cast<const float*>(in) + i);
+    const auto inside = hn::Min(hn::Max(hn::IfThenZeroElse(hn::IsNaN(x), x), low), high);
+    hn::StoreU(hn::DemoteTo(narrow, hn::ConvertTo(words, inside)), narrow, static_cast<To*>(out) + i);
+  };
+  for (int64_t i = 0; i + width < count; i += width) convert_at(i);
+  convert_at(count - width);
+}
+
 HWY_INLINE hn::Vec<hn::ScalableTag<float>> itself(hn::Vec<hn::ScalableTag<float>> x) { return x; }
 
 template <class Half> constexpr RunFunction widen_run = RunOf<float, itself>::run_as<float, Half>;
@@ -120,6 +139,8 @@ template <class To, class From> constexpr RunFunction conversion() {
   } else if constexpr (is_whole<From> && std::is_integral_v<To>) {
     using Source = std::conditional_t<(sizeof(To) > sizeof(From)), From, std::make_unsigned_t<From>>;
     return convert_run<std::conditional_t<is_whole<To>, hwy::UnsignedFromSize<sizeof(To)>, bool>, Source>;
+  } else if constexpr (std::is_same_v<From, float> && is_whole<To> && sizeof(To) <= 2) {
+    return saturating_run<To>;
   } else {
     return convert_run<To, From>;
   }
