@@ -76,6 +76,11 @@ inline Text node(const Text& op, const std::vector<Text>& inputs, const std::vec
   return field(tag, fields(1, inputs) + fields(2, outputs) + field(4, op) + more);
 }
 
+inline Text runtime_node(const Text& op, const std::vector<Text>& inputs, const std::vector<Text>& outputs,
+                         const Text& more = "") {
+  return node(op, inputs, outputs, domain("com.microsoft") + more);
+}
+
 /// A size of -1 is free.
 inline Text input(const Text& name, const Integers& shape, Type type = float_type) {
   Text sizes;
@@ -93,6 +98,9 @@ inline Text floats(const Text& name, const Integers& shape, const std::vector<fl
 inline Text ints(const Text& name, const Integers& shape, const Integers& values) {
   return initializer(name, shape, int64_type, numbers(7, values));
 }
+inline Text uint8s(const Text& name, const Integers& shape, const Integers& values) {
+  return field(5, numbers(1, shape) + number(2, 2) + field(8, name) + numbers(5, values));
+}
 inline Text entry(const Text& key, const Text& value) { return field(13, field(1, key) + field(2, value)); }
 
 // The parts of a model.
@@ -108,6 +116,11 @@ inline Text model(const Text& graph, std::int64_t opset = 18) {
 
 inline Graph imported(const Text& bytes, const ImportOptions& options = {}) {
   return import_onnx(std::as_bytes(std::span(bytes)), options);
+}
+
+/// A model from the input "x" to the output "y".
+inline Graph graph_of(const Integers& shape, const Text& parts) {
+  return imported(model(input("x", shape) + parts + output("y"), 21));
 }
 
 }  // namespace ndtape::test::onnx

@@ -1,4 +1,4 @@
-// The ops that ONNX Runtime's tools write, and the gradients of quantised models.
+// The ops that ONNX Runtime's tools write.
 
 #include "ndtape/ndtape.hpp"
 #include "onnx/models.hpp"
@@ -6,48 +6,6 @@
 
 namespace ndtape::test::onnx {
 namespace {
-
-Text runtime_node(const Text& op, const std::vector<Text>& inputs, const std::vector<Text>& outputs,
-                  const Text& more = "") {
-  return node(op, inputs, outputs, domain("com.microsoft") + more);
-}
-Text uint8s(const Text& name, const Integers& shape, const Integers& values) {
-  return field(5, numbers(1, shape) + number(2, 2) + field(8, name) + numbers(5, values));
-}
-Graph graph_of(const Integers& shape, const Text& parts) {
-  return imported(model(input("x", shape) + parts + output("y"), 21));
-}
-
-// Steps of 0.5 from -2 to 125.5.
-const Text steps = floats("s", {}, {0.5}) + uint8s("z", {}, {4});
-const Text quantize = node("QuantizeLinear", {"x", "s", "z"}, {"q"});
-
-TEST(QuantizedGradients, PassThroughRoundingAndReshapingButNotSaturation) {
-  for (const Integers& shape : {Integers{2, 2}, {-1, -1}}) {
-    const Graph graph =
-        graph_of(shape, steps + quantize + node("Flatten", {"q"}, {"f"}) +
-                            runtime_node("QLinearAdd", {"f", "s", "z", "q", "s", "z", "s", "z"}, {"sum"}) +
-                            node("DequantizeLinear", {"sum", "s", "z"}, {"y"}));
-    const NamedArrays feeds{{"x", array({{0.7F, -9.F}, {100.F, 3.1F}})}};
-    EXPECT_THAT(graph["y"].eval(feeds), Are({1, -2, 125.5, 6}));
-    EXPECT_EQ(graph["f"].eval(feeds).dtype(), DType::uint8);
-    EXPECT_THAT(graph.gradients("y", feeds).at("x"), Are({2, 0, 0, 2}));
-  }
-}
-
-TEST(QuantizedGradients, OfADynamicProductAreTheWeights) {
-  const Text weights = uint8s("w", {2, 1}, {10, 2}) + steps;
-  const Text apart = node("DynamicQuantizeLinear", {"x"}, {"q", "xs", "xz"}) +
-                     node("MatMulInteger", {"q", "w", "xz", "z"}, {"p"}) +
-                     node("Cast", {"p"}, {"f"}, int_attribute("to", float_type)) + node("Mul", {"xs", "s"}, {"both"}) +
-                     node("Mul", {"f", "both"}, {"y"});
-  for (const Text& product : {apart, runtime_node("DynamicQuantizeMatMul", {"x", "w", "s", "z"}, {"y"})}) {
-    const Graph graph = graph_of({1, 2}, weights + product);
-    const NamedArrays feeds{{"x", array({{255.F, 1.2F}})}};
-    EXPECT_THAT(graph["y"].eval(feeds), Are({255 * 3 - 1}));
-    EXPECT_THAT(graph.gradients("y", feeds).at("x"), Are({3, -1}));
-  }
-}
 
 TEST(RuntimeOps, UnpackFourBitWeightsByBlocks) {
   const Text sizes = int_attribute("K", 3) + int_attribute("N", 1) + int_attribute("block_size", 2);

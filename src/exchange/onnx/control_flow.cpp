@@ -6,6 +6,7 @@
 
 #include "exchange/onnx/importer.hpp"
 #include "exchange/onnx/mappings.hpp"
+#include "exchange/onnx/twins.hpp"
 #include "ndtape/graph/scan.hpp"
 #include "ndtape/ops/lists.hpp"
 
@@ -49,8 +50,9 @@ Values map_if(Importer& importer, Step& step) {
   const NDArray& predicate = tensor_input(step, 0);
   if (is_known(predicate)) return importer.call(step, *bodies[predicate.item<bool>() ? 0 : 1], {});
   Values kinds;
+  TwinLanes lanes;
   const auto branch = [&](int which) {
-    const Values results = importer.call(step, *bodies[which], {});
+    const Values results = lanes.spread(importer.call(step, *bodies[which], {}));
     if (which == 0) kinds = results;
     Arrays arrays;
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -59,11 +61,13 @@ Values map_if(Importer& importer, Step& step) {
     }
     return arrays;
   };
-  Values results;
-  for (const NDArray& x : cond(
-           predicate, [&] { return branch(0); }, [&] { return branch(1); }))
-    results.push_back({x, kinds[results.size()].element});
-  return results;
+  return lanes.settled([&] {
+    Values results;
+    for (const NDArray& x : cond(
+             predicate, [&] { return branch(0); }, [&] { return branch(1); }))
+      results.push_back({x, kinds[results.size()].element});
+    return results;
+  });
 }
 
 /// Given the round's number and the carried values, gives their successors and then the tensors to gather.
@@ -73,7 +77,6 @@ using Round = FunctionRef<Values(const NDArray&, const Values&)>;
 /// is defined, and if `conditional` only while the first carried value is true.
 Values repeat_rounds(Importer& importer, const NDArray& rounds, bool conditional, Values carried, int64_t gathered,
                      Round round) {
-  if (gathered < 0) refuse("its body has too few outputs");
   const std::size_t count = carried.size(), total = count + static_cast<std::size_t>(gathered);
   Arrays first{empty_list(importer)};
   for (const Value& value : carried) {
@@ -104,23 +107,38 @@ Values repeat_rounds(Importer& importer, const NDArray& rounds, bool conditional
 
 Value stacked(const Value& list, int axis = 0) { return {ops::list_stack(list.array, element_of(list), axis)}; }
 
+/// `x` with its elements, and its twin's, in other places.
+Value rearranged(const Value& x, FunctionRef<NDArray(const NDArray&)> rearrange) {
+  return {.array = rearrange(tensor_of(x)), .twin = x.twin.defined() ? rearrange(x.twin) : NDArray()};
+}
+
+Arrays tensors_of(const Values& values) {
+  Arrays arrays;
+  for (const Value& x : values) arrays.push_back(tensor_of(x));
+  return arrays;
+}
+
+Values values_of(std::span<const NDArray> arrays) {
+  Values values;
+  for (const NDArray& x : arrays) values.push_back({x});
+  return values;
+}
+
 /// A scan node, whose body is `round` on the carried tensors and an entry of each input.
-Values scan_tensors(Importer& importer, const Values& carried, Arrays inputs,
+Values scan_tensors(Importer& importer, const Values& carried, const Values& scanned,
                     FunctionRef<Values(const Values&)> round) {
-  Arrays state;
-  for (const Value& x : carried) state.push_back(tensor_of(x));
+  TwinLanes lanes, input_lanes;
+  input_lanes.admit(scanned);
+  Arrays inputs = tensors_of(input_lanes.spread(scanned));
   for (NDArray& x : inputs) x = importer.builder().deferred(x);
-  const auto body = [&](const Arrays& given) {
-    Values arguments;
-    for (const NDArray& x : given) arguments.push_back({x});
-    Arrays made;
-    for (const Value& y : round(arguments)) made.push_back(tensor_of(y));
-    if (made.size() < state.size()) refuse("its body has too few outputs");
-    return made;
+  const auto body = [&](std::span<const NDArray> given) {
+    Values arguments = lanes.gathered(values_of(given.first(given.size() - inputs.size())));
+    for (const Value& x : input_lanes.gathered(values_of(given.last(inputs.size())))) arguments.push_back(x);
+    const Values made = round(arguments);
+    if (made.size() < carried.size()) refuse("its body has too few outputs");
+    return tensors_of(lanes.spread(made));
   };
-  Values results;
-  for (const NDArray& y : scan_lists(body, state, inputs, {})) results.push_back({y});
-  return results;
+  return lanes.settled([&] { return values_of(scan_lists(body, tensors_of(lanes.spread(carried)), inputs, {})); });
 }
 
 /// A Loop is a scan if it has a known number of rounds, never ends early, and carries tensors of fixed shapes.
@@ -137,7 +155,7 @@ std::optional<Values> loop_as_scan(Importer& importer, Step& step, const NDArray
   struct IsNoScan {};
   try {
     const Values state(carried.begin() + 1, carried.end());
-    return scan_tensors(importer, state, {arange(count)}, [&](Values given) {
+    return scan_tensors(importer, state, {Value{arange(count)}}, [&](Values given) {
       std::ranges::rotate(given, given.end() - 1);
       given.insert(given.begin() + 1, carried[0]);
       const Values made = importer.call(step, Importer::subgraph(step, "body"), given);
@@ -159,14 +177,22 @@ Values map_loop(Importer& importer, Step& step) {
   Values carried{{is_given(step, 1) ? reshape(tensor_input(step, 1), {}) : full({}, true)}};
   for (std::size_t i = 2; i < step.inputs.size(); ++i) carried.push_back(step.inputs[i]);
   if (std::optional<Values> results = loop_as_scan(importer, step, rounds, carried)) return std::move(*results);
-  Values results = repeat_rounds(importer, rounds, is_given(step, 1), carried,
-                                 std::ssize(body.outputs) - std::ssize(carried), [&](const NDArray& i, Values state) {
-                                   state.insert(state.begin(), Value{i});
-                                   Values made = importer.call(step, body, state);
-                                   made[0] = {reshape(tensor_of(made[0]), {})};
-                                   return made;
-                                 });
-  for (std::size_t i = carried.size(); i < results.size(); ++i) results[i] = stacked(results[i]);
+  if (body.outputs.size() < carried.size()) refuse("its body has too few outputs");
+  TwinLanes lanes;
+  const auto round = [&](const NDArray& i, const Values& state) {
+    Values arguments = lanes.gathered(state);
+    arguments.insert(arguments.begin(), Value{i});
+    Values made = importer.call(step, body, arguments);
+    made[0] = {reshape(tensor_of(made[0]), {})};
+    return lanes.spread(made);
+  };
+  const Values results = lanes.settled([&] {
+    const Values state = lanes.spread(carried);
+    const auto gathered = static_cast<int64_t>(lanes.width(body.outputs.size()) - state.size());
+    Values all = repeat_rounds(importer, rounds, is_given(step, 1), state, gathered, round);
+    for (std::size_t i = state.size(); i < all.size(); ++i) all[i] = stacked(all[i]);
+    return all;
+  });
   return {results.begin() + 1, results.end()};
 }
 
@@ -193,7 +219,11 @@ Values over_sequences(Importer& importer, const Values& carried, const Values& s
   }
   if (!rounds.defined()) refuse("it has nothing to go through");
   return repeat_rounds(importer, rounds, false, carried, gathered, [&](const NDArray& i, Values arguments) {
-    for (const Value& x : sequences) arguments.push_back({x.element ? ops::list_get(x.array, i, *x.element) : x.array});
+    for (const Value& x : sequences) {
+      Values element{x.element ? Value{ops::list_get(x.array, i, *x.element)} : x};
+      if (x.element) add_refusing_twins(importer.builder(), "sequence", {x}, element);
+      arguments.push_back(element[0]);
+    }
     return round(arguments);
   });
 }
@@ -201,19 +231,22 @@ Values over_sequences(Importer& importer, const Values& carried, const Values& s
 /// Scans all of `inputs` but the first `states`.
 Values scan_over(Importer& importer, const Values& inputs, std::size_t states, const ScanLayout& layout,
                  FunctionRef<Values(const Values&)> round) {
-  Arrays scanned;
+  Values scanned;
   for (std::size_t i = states; i < inputs.size(); ++i) {
     const int axis = setting_at(layout.input_axes, i - states);
-    const NDArray x = importer.builder().deferred(tensor_of(inputs[i]));
-    const NDArray& moved = scanned.emplace_back(axis == 0 ? x : moveaxis(x, axis, 0));
-    if (setting_at(layout.input_directions, i - states) != 0) scanned.back() = flip(moved, 0);
+    scanned.push_back(rearranged(inputs[i], [&](const NDArray& given) {
+      const NDArray x = importer.builder().deferred(given), moved = axis == 0 ? x : moveaxis(x, axis, 0);
+      return setting_at(layout.input_directions, i - states) != 0 ? flip(moved, 0) : moved;
+    }));
   }
   Values results =
       scan_tensors(importer, {inputs.begin(), inputs.begin() + static_cast<int64_t>(states)}, scanned, round);
   for (std::size_t i = states; i < results.size(); ++i) {
     const int axis = setting_at(layout.output_axes, i - states);
-    if (setting_at(layout.output_directions, i - states) != 0) results[i] = {flip(results[i].array, 0)};
-    if (axis != 0) results[i] = {moveaxis(results[i].array, 0, axis)};
+    results[i] = rearranged(results[i], [&](const NDArray& y) {
+      const NDArray ordered = setting_at(layout.output_directions, i - states) != 0 ? flip(y, 0) : y;
+      return axis == 0 ? ordered : moveaxis(ordered, 0, axis);
+    });
   }
   return results;
 }
@@ -240,10 +273,37 @@ Values map_scan(Importer& importer, Step& step) {
 
 Values map_sequence_map(Importer& importer, Step& step) {
   const Body& body = Importer::subgraph(step, "body");
-  Values results = over_sequences(importer, {}, step.inputs, std::ssize(body.outputs),
-                                  [&](const Values& arguments) { return importer.call(step, body, arguments); });
-  for (Value& list : results) list = sequence_of(list.array, element_of(list).dtype);
+  // The twins of the body's results are carried out as one sum, so that differentiating the sequences is refused.
+  bool has_twins = false;
+  const auto round = [&](const Values& arguments) {
+    Values made = importer.call(step, body, {arguments.begin() + 1, arguments.end()});
+    NDArray total = arguments[0].array;
+    for (const Value& y : made) {
+      has_twins |= y.twin.defined();
+      if (y.twin.defined()) total = total + sum(y.twin);
+    }
+    made.insert(made.begin(), Value{total});
+    return made;
+  };
+  const Values all = over_sequences(importer, {Value{zeros({})}}, step.inputs, std::ssize(body.outputs), round);
+  Values results;
+  for (const Value& list : std::span(all).subspan(1)) {
+    Value& result = results.emplace_back(sequence_of(list.array, element_of(list).dtype));
+    if (has_twins && is_integer(element_of(list).dtype)) result.twin = all[0].array;
+  }
   return results;
+}
+
+/// For an op that puts tensors into a sequence or takes them out, which twins do not follow.
+template <StructuredMapping Map> Values refusing_twins(Importer& importer, Step& step) {
+  Values results = Map(importer, step);
+  add_refusing_twins(importer.builder(), step.node.op_type, step.inputs, results);
+  return results;
+}
+
+Values map_sequence_at(Importer&, Step& step) {
+  const Value& list = given_input(step, 0);
+  return {{ops::list_get(list.array, tensor_input(step, 1), element_of(list))}};
 }
 
 Values map_sequence_construct(Importer& importer, Step& step) {
@@ -287,7 +347,7 @@ Values passed_on(Importer&, Step& step) { return {step.inputs.empty() ? Value{} 
 
 StructuredMapping find_structured_mapping(std::string_view op_type) {
   static constexpr std::pair<std::string_view, StructuredMapping> table[] = {
-      {"ConcatFromSequence", map_concat_from_sequence},
+      {"ConcatFromSequence", refusing_twins<map_concat_from_sequence>},
       {"FlexAttention", map_flex_attention},
       {"Identity", passed_on},
       {"If", map_if},
@@ -300,25 +360,21 @@ StructuredMapping find_structured_mapping(std::string_view op_type) {
       {"OptionalGetElement", [](Importer&, Step& step) { return Values{given_input(step, 0)}; }},
       {"OptionalHasElement", [](Importer&, Step& step) { return Values{{full({}, is_given(step, 0))}}; }},
       {"Scan", map_scan},
-      {"SequenceAt",
-       [](Importer&, Step& step) {
-         const Value& list = given_input(step, 0);
-         return Values{{ops::list_get(list.array, tensor_input(step, 1), element_of(list))}};
-       }},
-      {"SequenceConstruct", map_sequence_construct},
+      {"SequenceAt", refusing_twins<map_sequence_at>},
+      {"SequenceConstruct", refusing_twins<map_sequence_construct>},
       {"SequenceEmpty",
        [](Importer& importer, Step& step) {
          return Values{sequence_of(empty_list(importer), dtype_of_code(step.attrs.integer("dtype", 1)))};
        }},
-      {"SequenceErase", map_sequence_erase},
-      {"SequenceInsert", map_sequence_insert},
+      {"SequenceErase", refusing_twins<map_sequence_erase>},
+      {"SequenceInsert", refusing_twins<map_sequence_insert>},
       {"SequenceLength",
        [](Importer&, Step& step) {
          element_of(given_input(step, 0));
          return Values{{ops::list_length(step.inputs[0].array)}};
        }},
       {"SequenceMap", map_sequence_map},
-      {"SplitToSequence", map_split_to_sequence},
+      {"SplitToSequence", refusing_twins<map_split_to_sequence>},
   };
   const auto* found = std::ranges::find_if(table, [&](const auto& entry) { return entry.first == op_type; });
   return found != std::end(table) ? found->second : nullptr;

@@ -5,7 +5,7 @@
 #include "exchange/onnx/importer.hpp"
 #include "exchange/onnx/mappings.hpp"
 #include "exchange/onnx/narrow_types.hpp"
-#include "exchange/onnx/quantized.hpp"
+#include "exchange/onnx/twins.hpp"
 #include "exchange/protobuf.hpp"
 #include "formats/files.hpp"
 #include "formats/names.hpp"
@@ -15,7 +15,6 @@ namespace ndtape {
 namespace detail::importing::onnx {
 namespace {
 
-constexpr std::string_view deferred_op = "onnx_node";
 /// A larger array that a few numbers describe is made at each run, not at import.
 constexpr double most_folded = 1 << 16;
 
@@ -77,6 +76,7 @@ Mapping find_mapping(std::string_view op_type) {
           block_format_mappings(), signal_mappings(), quantized_mappings(), training_mappings(),
           runtime_fusion_mappings(), runtime_attention_mappings(), runtime_quantized_mappings()})
       all->insert(family.begin(), family.end());
+    all->emplace(twin_op_type, map_twin);
     return all;
   }();
   const auto found = table.find(op_type);
@@ -212,6 +212,7 @@ void Importer::add_node(const RawNode& node, const Body& body, const Needs& need
   });
   if (given && results.empty()) {
     for (const NDArray& x : *given) results.push_back({x});
+    add_refusing_twins(builder_, node.op_type, step.inputs, results);
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     const std::string_view name = node.outputs[i];
@@ -265,27 +266,12 @@ Values Importer::map_arrays(Step& step, std::string_view type, Mapping mapping) 
     NDArray& data = node.inputs[node.op_type == "ConstantOfShape" ? 1 : 0];
     data = builder_.deferred(data);
   }
-  const TwinUse use = prepare_for_twins(node);
-  const bool joins = type == "Concat" || type == "Max" || type == "Min";
-  const std::size_t data = use.reads || joins ? step.inputs.size() : std::min<std::size_t>(step.inputs.size(), 1);
-  const auto has_twin = [](const Value& input) { return input.twin.defined(); };
-  const bool passes = std::ranges::any_of(std::span(step.inputs).first(data), has_twin) && passes_twins_on(node);
-  for (std::size_t i = 0; (use.reads || passes) && i < data; ++i) {
-    const NDArray& twin = step.inputs[i].twin;
-    // A single number may be a zero point, which gives its dtype to the result.
-    if (twin.defined() && (i == 0 || joins || twin.size() != 1)) node.inputs[i] = twin;
-  }
-  if (use.output > 0) node.outputs = std::max(node.outputs, use.output + 1);
+  add_default_zero_point(node);
+  // A mapping may change its node's inputs.
+  const SourceNode source = node;
   Values results;
-  for (NDArray& x : map_or_defer(builder_, deferred_op, mapping, node)) {
-    const bool is_twin = passes && type != "Cast" && is_floating(x.dtype());
-    results.push_back(is_twin ? Value{.array = x.astype(step.inputs[0].array.dtype()), .twin = x}
-                              : Value{std::move(x)});
-  }
-  if (use.output > 0) {
-    if (!is_known(results.at(use.output).array)) results[0].twin = results[use.output].array;
-    results.resize(use.output);
-  }
+  for (NDArray& x : map_or_defer(builder_, deferred_op, mapping, node)) results.push_back({std::move(x)});
+  add_twins(builder_, source, step.inputs, results);
   if (node.op_type == "Shape" && node[0].rank() >= 0) results[0].sizes = chosen_sizes(node);
   return results;
 }

@@ -13,6 +13,9 @@
 
 namespace ndtape::detail::importing::onnx {
 
+/// The op of the nodes whose mappings wait for a run.
+inline constexpr std::string_view deferred_op = "onnx_node";
+
 /// A tensor or a sequence. The array of an empty optional, or of an input that is left out, is undefined.
 struct Value {
   NDArray array = {};
@@ -24,7 +27,7 @@ struct Value {
   const Initializer* weight = nullptr;
   /// Whether the model has it in a narrower type. Only the ops that give its values in another may read it.
   bool is_widened = false;
-  /// For quantised integers: the same numbers as floats that have a gradient. See quantized.hpp.
+  /// For quantised integers: zeros that carry their gradient. See twins.hpp.
   NDArray twin = {};
 };
 using Values = std::vector<Value>;

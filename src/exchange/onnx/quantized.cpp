@@ -1,4 +1,4 @@
-// Linear quantisation. Integer products are held in float64, where they are exact.
+// Linear quantisation. Products that the integer kernels do not take are held in float64, where they are exact.
 
 #include "exchange/onnx/quantized.hpp"
 
@@ -32,7 +32,7 @@ Arrays map_quantize_linear(SourceNode& n) {
   const DType precision = dtype_attribute(n, "precision", n[1].dtype());
   expect_quantized(n, n[0].shape(), dtype);
   const NDArray scaled = in_dtype(n[0], precision) / in_dtype(spread(n[1]), precision);
-  return quantized(scaled, n.has(2) ? spread(n[2]) : NDArray(), dtype);
+  return quantized(n, scaled, n.has(2) ? spread(n[2]) : NDArray(), dtype);
 }
 
 Arrays map_dequantize_linear(SourceNode& n) {
@@ -43,71 +43,93 @@ Arrays map_dequantize_linear(SourceNode& n) {
   return {in_dtype((n.has(2) ? x - spread(n[2]) : x) * spread(n[1]), dtype)};
 }
 
-/// An input less its zero point, if that is given.
-NDArray centred_input(const SourceNode& n, int input, int zero_point, int axis, int rank) {
-  const NDArray x = n[input].astype(DType::float64);
-  return n.has(zero_point) ? x - lined_up(n[zero_point], axis, rank) : x;
+/// `x` less its zero point, if that is defined.
+NDArray centred(const NDArray& x, const NDArray& zero_point, DType dtype) {
+  return zero_point.defined() ? in_dtype(x, dtype) - in_dtype(zero_point, dtype) : in_dtype(x, dtype);
 }
 
-NDArray integer_convolution(SourceNode& n, int x_zero, int weight, int weight_zero, const NDArray& bias) {
-  const ConvOptions options = conv_options(n);
-  const int rank = SourceNode::rank(n[weight]);
-  return convolved(centred_input(n, 0, x_zero, 1, rank), centred_input(n, weight, weight_zero, 0, rank), bias, options);
+/// Whether the integer kernels take `x`, with a zero point of at most this rank.
+bool suits_kernels(const NDArray& x, const NDArray& zero_point, int rank) {
+  return ops::holds_bytes(x) && (!zero_point.defined() || (zero_point.dtype() == x.dtype() && zero_point.rank() >= 0 &&
+                                                           zero_point.rank() <= rank));
 }
 
-/// Sums of so many terms, and their twin. They wrap as int32 does, which a short one of bytes cannot.
-Arrays accumulated(const NDArray& sums, int64_t terms) {
-  const bool fits = terms != unknown_size && terms <= 1 << 15;
-  const NDArray wrapped = fits ? sums : sums - floor(sums * 0x1p-32 + 0.5) * 0x1p32;
-  return {wrapped.astype(DType::int32), wrapped};
+NDArray or_zero(const NDArray& zero_point, const NDArray& x) {
+  return zero_point.defined() ? zero_point : zeros({}, x.dtype());
+}
+
+/// As `integer_product`.
+NDArray integer_convolution(SourceNode& n, int x_zero, int weight, int weight_zero) {
+  // So many products of bytes, each less its zero point, have a sum below 2^24.
+  constexpr int64_t exact_in_float32 = 258;
+  constexpr int largest_rank = 5;
+  const ops::Conv::Params params{conv_options(n), none};
+  const NDArray &x = n[0], &w = n[weight];
+  const int rank = SourceNode::rank(w);
+  const NDArray of_x = zero_point_of(n, x_zero, 1, rank), of_w = zero_point_of(n, weight_zero, 0, 1);
+  if (rank < 3 || rank > largest_rank || !suits_kernels(x, of_x, 0) || !suits_kernels(w, of_w, 1)) {
+    return convolved(centred(x, of_x, DType::float64),
+                     centred(w, zero_point_of(n, weight_zero, 0, rank), DType::float64), {}, params);
+  }
+  const Arrays in{x, w, or_zero(of_x, x), or_zero(of_w, w)};
+  // A depthwise convolution has too few terms for a matrix product.
+  const Shape& kernel = SourceNode::shape(w);
+  if (kernel[1] == 1 && params.groups > 1 && element_count(ops::without_axis(kernel, 0)) <= exact_in_float32)
+    return ops::QuantizedConv::in_floats(in, params, DType::float32).astype(DType::int32);
+  return apply_with<ops::QuantizedConv>(params, in[0], in[1], in[2], in[3]);
+}
+
+/// Sums as the outputs of `n`. They wrap as int32 does.
+Arrays accumulated(const SourceNode& n, const NDArray& sums) {
+  const NDArray wrapped = is_integer(sums.dtype()) ? sums : sums - floor(sums * 0x1p-32 + 0.5) * 0x1p32;
+  return {in_dtype(wrapped, DType::int32), n.outputs > 1 ? in_dtype(wrapped, DType::float64) : NDArray()};
 }
 
 Arrays map_matmul_integer(SourceNode& n) {
-  n.expected = {{Shape::unknown(), DType::int32}, {Shape::unknown(), DType::float64}};
-  return accumulated(integer_product(n, 2, 1, 3), n[1].rank() > 1 ? n[1].shape()[-2] : unknown_size);
+  n.expected = {{Shape::unknown(), DType::int32}};
+  return accumulated(n, integer_product(n, 2, 1, 3));
 }
 
 Arrays map_conv_integer(SourceNode& n) {
-  n.expected = {{ranked(n[0].rank()), DType::int32}, {ranked(n[0].rank()), DType::float64}};
-  const NDArray sums = integer_convolution(n, 2, 1, 3, {});
-  return accumulated(sums, element_count(ops::without_axis(n[1].shape(), 0)));
+  n.expected = {{ranked(n[0].rank()), DType::int32}};
+  return accumulated(n, integer_convolution(n, 2, 1, 3));
 }
 
 Arrays map_qlinear_matmul(SourceNode& n) {
   expect_quantized(n, Shape::unknown(), n[7].dtype());
   const NDArray scale = lined_up(n[1], 0, 2) * lined_up(n[4], 0, 1) / lined_up(n[6], 0, 2);
-  return quantized(integer_product(n, 2, 3, 5) * scale, lined_up(n[7], 0, 2), n[7].dtype());
+  return quantized(n, rescaled(integer_product(n, 2, 3, 5), scale), lined_up(n[7], 0, 2), n[7].dtype());
 }
 
 Arrays map_qlinear_conv(SourceNode& n) {
   expect_quantized(n, ranked(n[0].rank()), n[7].dtype());
-  const NDArray y = integer_convolution(n, 2, 3, 5, n.has(8) ? n[8].astype(DType::float64) : NDArray());
-  return quantized(y * (n[1] * lined_up(n[4], 1, n[3].rank()) / n[6]), n[7], n[7].dtype());
+  NDArray sums = integer_convolution(n, 2, 3, 5);
+  if (n.has(8)) sums = sums + along(n[8], 1, n[3].rank());
+  return quantized(n, rescaled(sums, n[1] * lined_up(n[4], 1, n[3].rank()) / n[6]), n[7], n[7].dtype());
 }
 
 }  // namespace
 
-Arrays quantized(const NDArray& scaled, const NDArray& zero_point, DType dtype) {
+Arrays quantized(const SourceNode& n, const NDArray& scaled, const NDArray& zero_point, DType dtype) {
   if (!is_integer(dtype) || item_size(dtype) > 2) refuse("it cannot quantise to {}", dtype);
   const NDArray x = widened_half(scaled),
                 zero = zero_point.defined() ? zero_point.astype(x.dtype()) : zeros({}, x.dtype());
+  // The cast saturates.
+  const NDArray integers = (round(x) + zero).astype(dtype);
+  if (n.outputs < 2) return {integers};
   const auto end = [&](double beyond) { return scalar(beyond).astype(dtype).astype(x.dtype()) - zero; };
-  const NDArray low = end(-HUGE_VAL), high = end(HUGE_VAL);
-  const bool has_numbers = symbol_of(x) != nullptr && symbol_of(zero) == nullptr && zero.rank() == 0;
-  const NDArray inside = has_numbers ? clip(x, low.item<double>(), high.item<double>()) : clip(x, low, high);
+  const NDArray inside = clip(x, end(-HUGE_VAL), end(HUGE_VAL));
   // The difference and the sum are both exact.
-  const NDArray twin = in_dtype(inside + stop_gradient(round(inside) - inside) + zero, DType::float32);
-  return {twin.astype(dtype), twin};
+  return {integers, in_dtype(inside + stop_gradient(round(inside) - inside) + zero, DType::float32)};
 }
 
-Arrays dynamically_quantized(const NDArray& x) {
+Arrays dynamically_quantized(const NDArray& x, bool with_floats) {
   const NDArray low = minimum(stop_gradient(min(x)), 0), high = maximum(stop_gradient(max(x)), 0);
   const NDArray scale = where(high == low, 1, (high - low) / 255),
                 zero_point = round(-low / scale).astype(DType::uint8);
+  const NDArray scaled = x / scale, integers = (round(scaled) + zero_point).astype(DType::uint8);
   // The range was made to hold every element, so one that rounding pushes past its end keeps its gradient.
-  const NDArray scaled = x / scale, whole = clip(round(scaled) + zero_point, 0, 255);
-  const NDArray twin = whole + (scaled - stop_gradient(scaled));
-  return {whole.astype(DType::uint8), scale, zero_point, twin};
+  return {integers, scale, zero_point, with_floats ? integers + (scaled - stop_gradient(scaled)) : NDArray()};
 }
 
 NDArray lined_up(const NDArray& x, int axis, int rank) {
@@ -116,53 +138,27 @@ NDArray lined_up(const NDArray& x, int axis, int rank) {
 }
 
 NDArray integer_product(const NDArray& a, const NDArray& a_zero, const NDArray& b, const NDArray& b_zero) {
-  const auto centred = [](const NDArray& x, const NDArray& zero, DType dtype) {
-    return zero.defined() ? in_dtype(x, dtype) - in_dtype(zero, dtype) : in_dtype(x, dtype);
-  };
-  if (!ops::ByteMatMul::takes(b) || (b_zero.defined() && b_zero.rank() != 0 && b_zero.rank() != 1))
+  if (b.rank() >= 2 && suits_kernels(a, a_zero, 0) && suits_kernels(b, b_zero, 1))
+    return apply<ops::QuantizedMatMul>(a, b, or_zero(a_zero, a), or_zero(b_zero, b));
+  if (!ops::ByteMatMul::takes(b) || !suits_kernels(b, b_zero, 1))
     return matmul(centred(a, a_zero, DType::float64), centred(b, b_zero, DType::float64));
   const NDArray x = centred(a, a_zero, DType::float32), product = apply<ops::ByteMatMul>(x, b);
-  if (!b_zero.defined() || (symbol_of(b_zero) == nullptr && !any(b_zero).item<bool>())) return product;
-  return product - sum(x.astype(DType::float64), -1, {.keepdims = true}) * b_zero;
+  return b_zero.defined() ? product - sum(x.astype(DType::float64), -1, {.keepdims = true}) * b_zero : product;
 }
 
 NDArray integer_product(const SourceNode& n, int a_zero, int b, int b_zero) {
-  return integer_product(n[0], n.has(a_zero) ? lined_up(n[a_zero], 0, 2) : NDArray(), n[b],
-                         n.has(b_zero) ? lined_up(n[b_zero], 0, 1) : NDArray());
+  return integer_product(n[0], zero_point_of(n, a_zero, 0, 2), n[b], zero_point_of(n, b_zero, 0, 1));
 }
 
-TwinUse prepare_for_twins(SourceNode& n) {
-  const std::string_view type = n.op_type.substr(n.op_type.rfind('.') + 1);
-  if (type == "QuantizeLinear" || type == "DynamicQuantizeLinear") return {false, type == "QuantizeLinear" ? 1 : 3};
-  if (type == "DequantizeLinear" || type == "MatMulIntegerToFloat" || type == "QAttention") return {true, 0};
-  if (type == "QGemm" && !n.has(7)) return {true, 0};
-  if (type != "QGemm" && !type.starts_with("QLinear")) {
-    const bool accumulates = type == "MatMulInteger" || type == "ConvInteger";
-    return {accumulates, accumulates ? 1 : 0};
-  }
-  const int zero_point = type == "QLinearAdd" || type == "QLinearMul" ? 7 : type == "QGemm" ? 8 : 4;
-  if (type != n.op_type && type != "QLinearConcat" && type != "QLinearWhere" && !n.has(zero_point)) {
-    n.inputs.resize(std::max<std::size_t>(n.inputs.size(), zero_point + 1));
-    n.inputs[zero_point] = zeros({}, n[0].dtype());
-  }
-  return {true, 1};
-}
-
-bool passes_twins_on(SourceNode& n) {
-  constexpr std::string_view types[] = {
-      "Clip",  "Concat",       "DepthToSpace", "Expand",  "Flatten",   "Gather",    "GatherElements", "GatherND",
-      "Max",   "MaxPool",      "Min",          "Pad",     "ReduceMax", "ReduceMin", "Relu",           "Reshape",
-      "Slice", "SpaceToDepth", "Split",        "Squeeze", "Tile",      "Transpose", "Unsqueeze"};
-  if (n.op_type == "Cast") return is_floating(dtype_attribute(n, "to", DType::boolean));
-  return n.op_type == "Resize" ? n.attrs.text("mode", "nearest") == "nearest"
-                               : std::ranges::count(types, n.op_type) > 0;
+NDArray rescaled(const NDArray& sums, const NDArray& scale) {
+  return (is_integer(sums.dtype()) ? sums.astype(DType::float32) : sums) * scale;
 }
 
 Family quantized_mappings() {
   return {
       {"ConvInteger", map_conv_integer},
       {"DequantizeLinear", map_dequantize_linear},
-      {"DynamicQuantizeLinear", [](SourceNode& n) { return dynamically_quantized(n[0]); }},
+      {"DynamicQuantizeLinear", [](SourceNode& n) { return dynamically_quantized(n[0], n.outputs > 3); }},
       {"MatMulInteger", map_matmul_integer},
       {"QLinearConv", map_qlinear_conv},
       {"QLinearMatMul", rounded_once<map_qlinear_matmul>},

@@ -83,7 +83,7 @@ template <bool Quantized> Arrays map_projecting_attention(SourceNode& n) {
   const std::vector<int64_t> widths = n.attrs.integers("qkv_hidden_sizes", {});
   const DType dtype = n[Quantized ? 3 : 0].dtype();
   n.expected = {{ranked(3), dtype}, {ranked(5), dtype}};
-  NDArray x = Quantized ? in_dtype(integer_product(n, 6, 1, 7) * (n[3] * n[4]), dtype) : matmul(n[0], n[1]);
+  NDArray x = Quantized ? in_dtype(rescaled(integer_product(n, 6, 1, 7), n[3] * n[4]), dtype) : matmul(n[0], n[1]);
   if (n.has(2)) x = x + n[2];
   if (!widths.empty() && widths.size() != 3) refuse("qkv_hidden_sizes has {} entries, not 3", widths.size());
   const Arrays parts = widths.empty()

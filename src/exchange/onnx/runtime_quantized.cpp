@@ -1,6 +1,8 @@
 // The ops of the domain com.microsoft that ONNX Runtime's quantisers write.
 
 #include "exchange/onnx/quantized.hpp"
+#include "exchange/onnx/twins.hpp"
+#include "ndtape/ops/quantized.hpp"
 
 namespace ndtape::detail::importing::onnx {
 namespace {
@@ -13,7 +15,7 @@ NDArray dequantized(const SourceNode& n, int input) {
 
 /// By the scale at this input, and the zero point after it.
 Arrays requantized(const SourceNode& n, const NDArray& y, int scale) {
-  return quantized(y / reshape(n[scale], {}), reshape(n[scale + 1], {}), n[scale + 1].dtype());
+  return quantized(n, y / reshape(n[scale], {}), reshape(n[scale + 1], {}), n[scale + 1].dtype());
 }
 
 Shape common_rank(const NDArray& a, const NDArray& b) {
@@ -37,7 +39,7 @@ Arrays map_unary(SourceNode& n) {
   expect_quantized(n, ranked(n[0].rank()), n[4].dtype());
   const NDArray x = dequantized(n, 0), y = map_as(n, type, {channels_last ? moveaxis(x, -1, 1) : x}, version);
   // ONNX Runtime scales probabilities by a whole number.
-  if (type == "Softmax") return quantized(y * floor(1 / reshape(n[3], {})), reshape(n[4], {}), n[4].dtype());
+  if (type == "Softmax") return quantized(n, y * floor(1 / reshape(n[3], {})), reshape(n[4], {}), n[4].dtype());
   return requantized(n, channels_last ? moveaxis(y, 1, -1) : y, 3);
 }
 
@@ -56,25 +58,27 @@ Arrays map_where(SourceNode& n) {
 
 Arrays map_gemm(SourceNode& n) {
   const double alpha = n.attrs.real("alpha", 1);
-  for (const auto& [name, input] : {std::pair{"transA", 0}, {"transB", 3}}) {
-    if (n.attrs.flag(name, false)) n.inputs.at(input) = transpose(n[input]);
-  }
+  const bool turns_a = n.attrs.flag("transA", false), turns_b = n.attrs.flag("transB", false);
   n.has(7) ? expect_quantized(n, ranked(2), n[8].dtype()) : void(n.expected = {{ranked(2), DType::float32}});
-  const NDArray product = integer_product(n, 2, 3, 5),
-                y = (n.has(6) ? product + n[6] : product) * (n[1] * n[4] * alpha);
+  // A constant weight is copied once, where the kernel would copy its view at each run.
+  const NDArray product = integer_product(turns_a ? transpose(n[0]) : n[0], zero_point_of(n, 2, 0, 2),
+                                          turns_b ? transpose(n[3]).copy() : n[3], zero_point_of(n, 5, 0, 1));
+  const NDArray y = rescaled(n.has(6) ? product + n[6] : product, n[1] * n[4] * alpha);
   return n.has(7) ? requantized(n, y, 7) : Arrays{y.astype(DType::float32)};
 }
 
 Arrays map_matmul_to_float(SourceNode& n) {
   n.expected = {{product_rank(n), n[2].dtype()}};
-  const NDArray y = in_dtype(integer_product(n, 4, 1, 5) * (n[2] * n[3]), n[2].dtype());
+  const NDArray y = in_dtype(rescaled(integer_product(n, 4, 1, 5), n[2] * n[3]), n[2].dtype());
   return {n.has(6) ? y + n[6] : y};
 }
 
 /// `x`, quantised over its own range, times integers that have this scale and zero point.
 NDArray dynamic_product(const NDArray& x, const NDArray& weight, const NDArray& scale, const NDArray& zero_point) {
-  const Arrays q = dynamically_quantized(x);
-  return integer_product(q[3], q[2], weight, zero_point).astype(DType::float32) * (q[1] * scale);
+  const bool in_floats = may_be_differentiated(x);
+  const Arrays q = dynamically_quantized(x, in_floats);
+  const NDArray zero = zero_point.defined() ? lined_up(zero_point, 0, 1) : NDArray();
+  return integer_product(q[in_floats ? 3 : 0], q[2], weight, zero).astype(DType::float32) * (q[1] * scale);
 }
 
 Arrays map_dynamic_matmul(SourceNode& n) {
@@ -118,20 +122,15 @@ Arrays map_dynamic_lstm(SourceNode& n) {
   return {stack(results[0], 1), stack(results[1]), stack(results[2])};
 }
 
-/// The first `count` integers that the bytes along the last axis hold, the lowest bits first.
-NDArray unpacked(const NDArray& bytes, int64_t bits, int64_t count) {
+void check_packed(const NDArray& bytes, int64_t bits) {
   if (bits != 2 && bits != 4 && bits != 8) unsupported("{} bits", bits);
   if (bytes.dtype() != DType::uint8) refuse("packed integers are {}, not uint8", bytes.dtype());
-  const NDArray parts = (expand_dims(bytes, -1) >> arange(0, 8, bits, DType::uint8)) & ((1 << bits) - 1);
-  const Shape& shape = SourceNode::shape(bytes);
-  return ops::narrow(reshape(parts, ops::with_size(shape, -1, shape[-1] * (8 / bits))), -1, 0, count);
 }
 
-/// Each block along the last axis has a scale and a zero point.
-NDArray by_blocks(const NDArray& x, const NDArray& scales, const NDArray& zero_points, int64_t block) {
-  const NDArray blocks = floor_divide(arange(SourceNode::size(x, -1)), block);
-  const NDArray zero = zero_points.rank() == 0 ? zero_points : take(zero_points, blocks, -1);
-  return (x.astype(scales.dtype()) - zero) * take(scales, blocks, -1);
+NDArray unpacked(const NDArray& bytes, int64_t bits, int64_t count) {
+  check_packed(bytes, bits);
+  SourceNode::shape(bytes);
+  return ops::unpacked(bytes, bits, count);
 }
 
 Arrays map_matmul_n_bits(SourceNode& n) {
@@ -142,10 +141,12 @@ Arrays map_matmul_n_bits(SourceNode& n) {
   n.attrs.ignore({"accuracy_level"});
   if (n.has(4)) unsupported("group indices");
   n.expected = {{n[0].rank() < 1 ? Shape::unknown() : ops::with_size(n[0].shape(), -1, columns), n[0].dtype()}};
-  const NDArray weight = unpacked(reshape(n[1], {columns, -1}), bits, depth), scales = reshape(n[2], {columns, -1});
-  NDArray zero = n.has(3) ? reshape(n[3], {columns, -1}) : scalar(1 << (bits - 1));
-  if (zero.dtype() == DType::uint8) zero = unpacked(zero, bits, SourceNode::size(scales, 1));
-  return {linear(n[0], by_blocks(weight, scales, zero, block), n.optional(5))};
+  check_packed(n[1], bits);
+  const NDArray weight = reshape(n[1], {columns, -1}), scales = reshape(n[2], {columns, -1});
+  NDArray zero = n.has(3) ? reshape(n[3], {columns, -1}) : NDArray();
+  if (n.has(3) && zero.dtype() == DType::uint8) zero = unpacked(zero, bits, SourceNode::size(scales, 1)).contiguous();
+  const NDArray y = ops::apply_present<ops::PackedLinear>({depth, block, bits}, {&n[0], &weight, &scales}, {&zero});
+  return {n.has(5) ? y + n[5] : y};
 }
 
 Arrays map_gather_blocks(SourceNode& n) {
@@ -160,7 +161,9 @@ Arrays map_gather_blocks(SourceNode& n) {
   const NDArray x = is_packed ? unpacked(n[0], bits, -1) : n[0];
   NDArray zero = scalar(is_packed ? 1 << (bits - 1) : 0);
   if (n.has(3)) zero = take(is_packed ? unpacked(n[3], bits, SourceNode::size(n[2], -1)) : n[3], n[1], 0);
-  return {by_blocks(take(x, n[1], 0), take(n[2], n[1], 0), zero, block)};
+  const NDArray rows = take(x, n[1], 0);
+  SourceNode::size(rows, -1);
+  return {ops::by_blocks(rows, take(n[2], n[1], 0), zero, block)};
 }
 
 }  // namespace

@@ -133,7 +133,9 @@ Arrays map_average_pool(SourceNode& n) {
 Arrays map_max_pool(SourceNode& n) {
   const PoolOptions options = pool_options(n);
   const bool by_columns = n.attrs.flag("storage_order", false);
-  if (n.outputs < 2) return {pooled(ops::max_pool, n[0], options)};
+  // The tuned kernel is for floats.
+  const DType dtype = n[0].dtype(), computed = item_size(dtype) == 1 && is_integer(dtype) ? DType::float32 : dtype;
+  if (n.outputs < 2) return {in_dtype(pooled(ops::max_pool, in_dtype(n[0], computed), options), dtype)};
   n.expected.emplace_back(ranked(n[0].rank()), DType::int64);
   const Shape& x = SourceNode::shape(n[0]);
   auto [y, positions] = ops::max_pool_with_positions(n[0], options);
