@@ -23,6 +23,14 @@ def quantized_conv(x: Array, w: Array, x_zero: Array, w_zero: Array, **attrs: An
     return conv(torch.tensor(x.astype(float) - x_zero), torch.tensor(weight), **attrs).numpy().astype(np.int32)
 
 
+def requantized_conv(*inputs: Array, **attrs: Any) -> Any:
+    bias, scale, zero = inputs[4:]
+    sums = np.moveaxis(quantized_conv(*inputs[:4], **attrs), 1, -1) + bias
+    limits = np.iinfo(zero.dtype)
+    y = np.clip(np.rint(sums.astype(np.float32) * scale.astype(np.float32)) + zero, limits.min, limits.max)
+    return np.moveaxis(y, -1, 1).astype(zero.dtype)
+
+
 def packed_linear(x: Any, w: Any, scales: Any, zeros: Any = None, *, depth: int, block: int, bits: int = 4) -> Any:
     place = torch.arange(depth)
     integers = w.long()[:, place * bits // 8] // 2 ** (place * bits % 8) % 2**bits
@@ -59,6 +67,26 @@ ROWS = [
                 stride=2,
             ),
             case(counting("int8", 1, 4, 5), counting("int8", 2, 2, 2), ints(-9, "int8"), ints(4, "int8"), groups=2),
+        ],
+        exact=True,
+    ),
+    Row(
+        "requantized_conv",
+        requantized_conv,
+        None,
+        [
+            case(
+                counting(dtype, 1, 2, 6),
+                counting("int8", 2, 2 // groups, 3) // 8,
+                ints(100, dtype),
+                ints([0, -3], "int8"),
+                ints([500, -700], "int32"),
+                real(2, within=(0.01, 0.04)),
+                ints(20, dtype),
+                before=1,
+                groups=groups,
+            )
+            for dtype, groups in [("uint8", 1), ("int8", 2)]
         ],
         exact=True,
     ),

@@ -21,10 +21,21 @@ Family family_of(const Op& op) {
       "norm2", "mean_square", "logsumexp", "softmax", "log_softmax", "prod",   "any", "all"};
   static const std::set<std::string_view> rearranging{"take",     "put",       "put_extreme",
                                                       "argwhere", "rank_rows", "searchsorted"};
-  static const std::set<std::string_view> numerical{
-      "cumsum",      "dft",           "real_dft",       "solve",           "det",
-      "cholesky",    "eigh",          "random_normal",  "random_uniform",  "random_bernoulli",
-      "byte_matmul", "packed_linear", "quantized_conv", "quantized_matmul"};
+  static const std::set<std::string_view> numerical{"cumsum",
+                                                    "dft",
+                                                    "real_dft",
+                                                    "solve",
+                                                    "det",
+                                                    "cholesky",
+                                                    "eigh",
+                                                    "random_normal",
+                                                    "random_uniform",
+                                                    "random_bernoulli",
+                                                    "byte_matmul",
+                                                    "packed_linear",
+                                                    "quantized_conv",
+                                                    "quantized_matmul",
+                                                    "requantized_conv"};
   if (rearranging.contains(op.name())) return Family::rearranging;
   if (numerical.contains(op.name())) return Family::numerical;
   if (definition_of(op).elementwise) return Family::elementwise;

@@ -67,14 +67,23 @@ TEST(CpuQuantizedConv, IsExactForAllWindows) {
       {{3, 6, 50}, {4, 3, 2}, {{"groups", 2}, {"stride", 3}, {"dilation", 2}, {"before", 5}}},
       {{1, 240, 5, 5}, {31, 240, 3, 3}, {{"before", 1}, {"after", 1}}},
       {{1, 2, 3, 4, 5}, {2, 1, 2, 2, 2}, {{"groups", 2}, {"after", 1}}},
+      {{2, 40, 7, 7}, {40, 1, 3, 3}, {{"groups", 40}, {"before", 1}, {"after", 1}}},
+      {{3, 3, 75, 70}, {6, 1, 3, 5}, {{"groups", 3}, {"stride", 2}, {"before", 1}, {"after", 2}}},
+      {{1, 2, 11, 23}, {2, 1, 3, 3}, {{"groups", 2}, {"stride", 3}, {"dilation", 2}, {"before", 4}}},
+      {{1, 2, 90}, {2, 1, 2}, {{"groups", 2}, {"stride", 40}}},
   };
   random::Generator generator(2);
   for (const Case& c : cases) {
     for (const auto& [of_x, of_weight] : byte_pairs) {
       SCOPED_TRACE(fmt::format("{} {} by {} {}", of_x, c.x, of_weight, c.weight));
-      const Arrays in{bytes(generator, c.x, of_x), bytes(generator, c.weight, of_weight), bytes(generator, {}, of_x),
-                      bytes(generator, {c.weight[0]}, of_weight)};
+      Arrays in{bytes(generator, c.x, of_x), bytes(generator, c.weight, of_weight), bytes(generator, {}, of_x),
+                bytes(generator, {c.weight[0]}, of_weight)};
       expect_as_on_reference([&] { return find_op("quantized_conv").run(in, c.attrs); });
+      // These scales give ties, results within the range, and some beyond it.
+      in.push_back(bytes(generator, {c.weight[0]}, DType::int8).astype(DType::int32) * 50);
+      in.push_back(1 / (32 << (generator.uniform({c.weight[0]}) * 8).astype(DType::int32)).astype(DType::float32));
+      in.push_back(bytes(generator, {}, of_x));
+      expect_as_on_reference([&] { return find_op("requantized_conv").run(in, c.attrs); });
     }
   }
 }

@@ -178,15 +178,5 @@ TEST(QuantizedModels, UseTheIntegersThatAreFedByName) {
   EXPECT_THAT(graph["y"].eval({{"x", x}, {"p", array({77})}}), Are({77}));
 }
 
-TEST(QuantizedModels, ConvolveDepthwiseExactlyAtTheEndsOfTheRange) {
-  for (const std::int64_t taps : {258, 259}) {
-    const Text weight = uint8s("w", {2, 1, taps}, Integers(static_cast<std::size_t>(2 * taps), 255));
-    const Graph graph = graph_of(
-        {1, 2, taps}, steps + weight + quantize + node("ConvInteger", {"q", "w"}, {"y"}, int_attribute("group", 2)));
-    EXPECT_THAT(graph["y"].eval({{"x", full({1, 2, taps}, 200.F)}}).to_vector<std::int64_t>(),
-                ::testing::ElementsAre(taps * 255 * 255, taps * 255 * 255));
-  }
-}
-
 }  // namespace
 }  // namespace ndtape::test::onnx

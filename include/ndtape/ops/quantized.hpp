@@ -2,6 +2,7 @@
 
 // The products of quantised models. Each op's `in_ops` is its reference kernel, and serves the exporter.
 
+#include <array>
 #include <cstdint>
 
 #include "ndtape/ops/applying.hpp"
@@ -76,13 +77,35 @@ struct QuantizedConv : QuantizedProduct {
     check_operands(in, in[1].shape()[0]);
     return shape;
   }
-  /// In a floating dtype, which has to hold the sums exactly.
-  static NDArray in_floats(const Arrays& in, const Params& p, DType dtype) {
-    const NDArray weight = in[1].astype(dtype) - reshape(in[3], along_axis(in[1].rank(), 0, -1));
-    return conv(in[0].astype(dtype) - in[2], weight, {}, p);
+  static NDArray in_ops(const Arrays& in, const Params& p) {
+    const NDArray weight = in[1].astype(DType::float64) - reshape(in[3], along_axis(in[1].rank(), 0, -1));
+    return conv(in[0].astype(DType::float64) - in[2], weight, {}, p).astype(DType::int64).astype(DType::int32);
+  }
+};
+
+/// The same, rounded to the input's dtype. It also takes an int32 bias and a scale for each output channel, and the
+/// output's zero point. Sums are scaled in float32.
+struct RequantizedConv : QuantizedConv {
+  static constexpr std::string_view name = "requantized_conv";
+  static constexpr Arity arity{7};
+  static DType result_type(DType dtype) { return dtype; }
+  static Shape shape(Inputs in, const Params& p) {
+    const std::array operands{&in[0], &in[1], &in[2], &in[3]};
+    const Shape shape = QuantizedConv::shape({operands.data(), 4}, p);
+    const auto check = [](std::string_view what, const NDArray& x, DType dtype, const Shape& sizes) {
+      if (x.dtype() != dtype || !shapes_agree(x.shape(), sizes))
+        refuse("{} must be {} {}, not {} {}", what, dtype, sizes, x.dtype(), x.shape());
+    };
+    check("the bias", in[4], DType::int32, {shape[1]});
+    check("the scale", in[5], is_floating(in[5].dtype()) ? in[5].dtype() : DType::float32, {shape[1]});
+    check("the output's zero point", in[6], in[0].dtype(), {});
+    return shape;
   }
   static NDArray in_ops(const Arrays& in, const Params& p) {
-    return in_floats(in, p, DType::float64).astype(DType::int64).astype(DType::int32);
+    const Shape channels = along_axis(in[1].rank(), 1, -1);
+    const NDArray sums = QuantizedConv::in_ops(in, p) + reshape(in[4], channels);
+    const NDArray scale = reshape(in_dtype(in[5], DType::float32), channels);
+    return (round(sums.astype(DType::float32) * scale) + in[6]).astype(in[0].dtype());
   }
 };
 
@@ -95,8 +118,8 @@ inline NDArray unpacked(const NDArray& bytes, std::int64_t bits, std::int64_t co
 /// Dequantises integers whose blocks along the last axis each have a scale and a zero point.
 inline NDArray by_blocks(const NDArray& x, const NDArray& scales, const NDArray& zero_points, std::int64_t block) {
   const NDArray blocks = floor_divide(arange(x.shape()[-1]), block);
-  const NDArray zero = zero_points.rank() == 0 ? zero_points : take(zero_points, blocks, -1);
-  return (x.astype(scales.dtype()) - in_dtype(zero, scales.dtype())) * take(scales, blocks, -1);
+  const NDArray zero = in_dtype(zero_points, scales.dtype());
+  return (x.astype(scales.dtype()) - (zero.rank() == 0 ? zero : take(zero, blocks, -1))) * take(scales, blocks, -1);
 }
 
 /// `linear` of rows of `depth` floats, with a weight [out, bytes] of packed unsigned integers. The scales and the zero
@@ -143,6 +166,6 @@ struct PackedLinear : OnFloats {
   }
 };
 
-using QuantizedOps = OpList<ByteMatMul, QuantizedMatMul, QuantizedConv, PackedLinear>;
+using QuantizedOps = OpList<ByteMatMul, QuantizedMatMul, QuantizedConv, RequantizedConv, PackedLinear>;
 
 }  // namespace ndtape::detail::ops

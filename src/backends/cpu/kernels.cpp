@@ -8,7 +8,8 @@ void add_cpu_kernels(const OpTable& table) {
   cpu::add_elementwise(table);
   cpu::add_matmul(table);
   cpu::add_integer_matmul(table);
-  cpu::add_quantized_products(table);
+  cpu::add_quantized_matmul(table);
+  cpu::add_quantized_conv(table);
   cpu::add_packed_linear(table);
   cpu::add_reductions(table);
   cpu::add_mean_square(table);

@@ -19,6 +19,7 @@ void add_products(const OpTable& table) {
   const Types<std::int8_t, std::uint8_t> byte_types;
   add_untyped_kernel(table, ops::QuantizedMatMul::name, byte_types, in_ops<ops::QuantizedMatMul>);
   add_untyped_kernel(table, ops::QuantizedConv::name, byte_types, in_ops<ops::QuantizedConv>);
+  add_untyped_kernel(table, ops::RequantizedConv::name, byte_types, in_ops<ops::RequantizedConv>);
   add_untyped_kernel(table, ops::PackedLinear::name, float_types, in_ops<ops::PackedLinear>);
   add_kernel(table, "matmul", number_types, []<class T>(T, const KernelCall& call) {
     const MatmulLoop p(call.input(0), call.input(1));

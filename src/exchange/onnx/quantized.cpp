@@ -58,26 +58,38 @@ NDArray or_zero(const NDArray& zero_point, const NDArray& x) {
   return zero_point.defined() ? zero_point : zeros({}, x.dtype());
 }
 
-/// As `integer_product`.
-NDArray integer_convolution(SourceNode& n, int x_zero, int weight, int weight_zero) {
-  // So many products of bytes, each less its zero point, have a sum below 2^24.
-  constexpr int64_t exact_in_float32 = 258;
-  constexpr int largest_rank = 5;
-  const ops::Conv::Params params{conv_options(n), none};
-  const NDArray &x = n[0], &w = n[weight];
-  const int rank = SourceNode::rank(w);
-  const NDArray of_x = zero_point_of(n, x_zero, 1, rank), of_w = zero_point_of(n, weight_zero, 0, 1);
-  if (rank < 3 || rank > largest_rank || !suits_kernels(x, of_x, 0) || !suits_kernels(w, of_w, 1)) {
-    return convolved(centred(x, of_x, DType::float64),
-                     centred(w, zero_point_of(n, weight_zero, 0, rank), DType::float64), {}, params);
+/// The operands of ConvInteger or QLinearConv.
+class IntegerConvolution {
+ public:
+  IntegerConvolution(SourceNode& n, int x_zero, int weight, int weight_zero)
+      : params_{conv_options(n), none},
+        x_(n[0]),
+        weight_(n[weight]),
+        rank_(SourceNode::rank(weight_)),
+        x_zero_(zero_point_of(n, x_zero, 1, rank_)),
+        weight_zero_(zero_point_of(n, weight_zero, 0, 1)) {}
+
+  bool is_in_integers() const {
+    constexpr int largest_rank = 5;
+    return rank_ <= largest_rank && suits_kernels(x_, x_zero_, 0) && suits_kernels(weight_, weight_zero_, 1);
   }
-  const Arrays in{x, w, or_zero(of_x, x), or_zero(of_w, w)};
-  // A depthwise convolution has too few terms for a matrix product.
-  const Shape& kernel = SourceNode::shape(w);
-  if (kernel[1] == 1 && params.groups > 1 && element_count(ops::without_axis(kernel, 0)) <= exact_in_float32)
-    return ops::QuantizedConv::in_floats(in, params, DType::float32).astype(DType::int32);
-  return apply_with<ops::QuantizedConv>(params, in[0], in[1], in[2], in[3]);
-}
+  /// Runs one of the ops on integers.
+  template <class Def, class... More> NDArray run(const More&... more) const {
+    return apply_with<Def>(params_, x_, weight_, or_zero(x_zero_, x_), or_zero(weight_zero_, weight_), more...);
+  }
+  /// As int32, or else float64.
+  NDArray sums() const {
+    if (is_in_integers()) return run<ops::QuantizedConv>();
+    const NDArray zero = weight_zero_.defined() ? lined_up(weight_zero_, 0, rank_) : NDArray();
+    return convolved(centred(x_, x_zero_, DType::float64), centred(weight_, zero, DType::float64), {}, params_);
+  }
+
+ private:
+  ops::Conv::Params params_;
+  NDArray x_, weight_;
+  int rank_;
+  NDArray x_zero_, weight_zero_;
+};
 
 /// Sums as the outputs of `n`. They wrap as int32 does.
 Arrays accumulated(const SourceNode& n, const NDArray& sums) {
@@ -92,7 +104,7 @@ Arrays map_matmul_integer(SourceNode& n) {
 
 Arrays map_conv_integer(SourceNode& n) {
   n.expected = {{ranked(n[0].rank()), DType::int32}};
-  return accumulated(n, integer_convolution(n, 2, 1, 3));
+  return accumulated(n, IntegerConvolution(n, 2, 1, 3).sums());
 }
 
 Arrays map_qlinear_matmul(SourceNode& n) {
@@ -103,9 +115,17 @@ Arrays map_qlinear_matmul(SourceNode& n) {
 
 Arrays map_qlinear_conv(SourceNode& n) {
   expect_quantized(n, ranked(n[0].rank()), n[7].dtype());
-  NDArray sums = integer_convolution(n, 2, 3, 5);
-  if (n.has(8)) sums = sums + along(n[8], 1, n[3].rank());
-  return quantized(n, rescaled(sums, n[1] * lined_up(n[4], 1, n[3].rank()) / n[6]), n[7], n[7].dtype());
+  const IntegerConvolution convolution(n, 2, 3, 5);
+  const int rank = n[3].rank();
+  const NDArray scale = lined_up(n[1], 0, 1) * lined_up(n[4], 0, 1) / lined_up(n[6], 0, 1), zero = lined_up(n[7], 0, 1);
+  if (convolution.is_in_integers() && n.outputs == 1 && zero.dtype() == n[0].dtype() &&
+      scale.dtype() == DType::float32) {
+    const Shape channels{SourceNode::size(n[3], 0)};
+    return {convolution.run<ops::RequantizedConv>(n.has(8) ? n[8] : zeros(channels, DType::int32),
+                                                  broadcast_to(scale, channels), zero)};
+  }
+  const NDArray sums = n.has(8) ? convolution.sums() + along(n[8], 1, rank) : convolution.sums();
+  return quantized(n, rescaled(sums, lined_up(scale, 1, rank)), zero, zero.dtype());
 }
 
 }  // namespace

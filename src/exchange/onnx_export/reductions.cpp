@@ -162,6 +162,7 @@ Rules reduction_rules() {
       {"byte_matmul", [](L c) -> Lowered { return ops::ByteMatMul::in_ops(c[0], c[1]); }},
       {"packed_linear", in_ops<ops::PackedLinear>},
       {"quantized_conv", in_ops<ops::QuantizedConv>},
+      {"requantized_conv", in_ops<ops::RequantizedConv>},
       {"quantized_matmul", integer_product},
       {"logsumexp", [](L c) -> Lowered { return without_kept_axes(c, log_of_sum(c)); }},
       {"matmul", [](L c) -> Lowered { return c.emit("MatMul", c.in); }},
