@@ -97,8 +97,8 @@ TEST(CpuPackedLinear, IsExactForAllWidthsBlocksAndRows) {
                                          {1, 1061, 9, 32},
                                          {7, 300, 5, 16},
                                          {3, 600, 3, 256},
-                                         {9, 261, 70, 16},
-                                         {10, 40, 200, 128},
+                                         {13, 261, 70, 16},
+                                         {14, 40, 200, 128},
                                          {2, 30, 3, 12}}) {
       SCOPED_TRACE(fmt::format("{} by {} by {}, {} bits in blocks of {}", m, k, n, bits, block));
       const int blocks = (k - 1) / block + 1, row = blocks * block * bits / 8;

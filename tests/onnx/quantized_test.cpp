@@ -3,6 +3,7 @@
 #include "ndtape/ndtape.hpp"
 #include "onnx/models.hpp"
 #include "support/arrays.hpp"
+#include "support/temporary_folder.hpp"
 
 namespace ndtape::test::onnx {
 namespace {
@@ -176,6 +177,35 @@ TEST(QuantizedModels, UseTheIntegersThatAreFedByName) {
   EXPECT_THAT(graph["y"].eval(three), Are({36}));
   EXPECT_THAT(graph["y"].eval({{"x", x}, {"q", ones({3}, DType::uint8)}}), Are({6}));
   EXPECT_THAT(graph["y"].eval({{"x", x}, {"p", array({77})}}), Are({77}));
+}
+
+Graph dynamic_product() {
+  return graph_of({3}, uint8s("w", {3, 1}, {1, 2, 3}) + node("DynamicQuantizeLinear", {"x"}, {"q", "xs", "xz"}) +
+                           node("MatMulInteger", {"q", "w", "xz"}, {"p"}) +
+                           node("Cast", {"p"}, {"f"}, int_attribute("to", float_type)) +
+                           node("Mul", {"f", "xs"}, {"y"}));
+}
+
+/// Its range has steps of 2.
+const NamedArrays wide{{"x", array({-10.F, 500.F, 4.5F})}};
+
+TEST(QuantizedModels, ComputeNothingForGradientsThatNobodyTakes) {
+  const Graph graph = dynamic_product();
+  Profiler profiler;
+  EXPECT_THAT(graph["y"].eval(wide), Are({1002}));
+  profiler.stop();
+  const Text table = fmt::format("{}", profiler);
+  EXPECT_THAT(table, HasSubstr("quantized_matmul"));
+  EXPECT_THAT(table, ::testing::Not(HasSubstr("byte_matmul")));
+}
+
+TEST(QuantizedModels, KeepTheirGradientsWhenSavedAndTheirResultsWhenExported) {
+  const TemporaryFolder folder;
+  dynamic_product().save(folder / "model.ndtape");
+  export_onnx(folder / "model.onnx", dynamic_product());
+  for (const Graph& graph : {Graph::load(folder / "model.ndtape"), import_onnx(folder / "model.onnx")})
+    EXPECT_THAT(graph["y"].eval(wide), Are({1002}));
+  EXPECT_THAT(Graph::load(folder / "model.ndtape").gradients("y", wide).at("x"), Are({1, 2, 3}));
 }
 
 }  // namespace

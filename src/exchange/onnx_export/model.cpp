@@ -40,7 +40,7 @@ DType kernel_dtype(std::string_view type, DType dtype) {
   // These lists have a space around each entry.
   constexpr std::string_view take_all =
       " Concat Flatten Gather GatherElements GatherND Identity Reshape Shape Slice Split Squeeze Transpose Unsqueeze"
-      " And Not Or Xor ";
+      " And Not Or Xor MatMulInteger ";
   constexpr std::string_view lack_float64 =
       " Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cos Cosh Det Elu Erf Gelu HardSigmoid"
       " InstanceNormalization LRN LeakyRelu NonMaxSuppression RNN GRU LSTM Resize Sinh Softplus Softsign Tan ";

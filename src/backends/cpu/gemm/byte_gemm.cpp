@@ -43,11 +43,18 @@ enum class Terms : uint8_t { unsigned_bytes, signed_bytes, shorts };
 /// `sum` plus the products of the terms in each lane.
 template <Terms Kind> HWY_INLINE Words add_products(Words sum, Words a, Words b) {
   if constexpr (Kind == Terms::shorts) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    // Left to itself, GCC forms all of a tile's products before it adds any, and spills the sums.
+    Words products;
+    asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum.raw), "=&v"(products.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+#else
     const tiles::Wide<std::int16_t> halves;
     Words second = hn::Zero(words);
     const Words first =
         hn::ReorderWidenMulAccumulate(words, hn::BitCast(halves, a), hn::BitCast(halves, b), hn::Zero(words), second);
     return sum + hn::RearrangeToOddPlusEven(first, second);
+#endif
   } else if constexpr (Kind == Terms::signed_bytes) {
     return add_products<Terms::unsigned_bytes>(sum, b, a);
   } else {

@@ -1,5 +1,5 @@
 // packed_linear without unpacking the weight. A lane holds one word of 32 bits, whose integers share a block, and
-// shifts give them in turn. Few rows take dot products with a row of words in the lanes. For more, the words are
+// masks give them in turn. Few rows take dot products with a row of words in the lanes. For more, the words are
 // transposed and dequantised a panel at a time, for the product of floats.
 
 #include <algorithm>
@@ -13,6 +13,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/packed_linear.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -50,18 +51,25 @@ template <int Bits> class PackedWeight {
   }
 
   void run() const {
-    constexpr int64_t most_for_dots = 8;
+    constexpr int64_t most_for_dots = 12;
     m_ <= most_for_dots ? multiply_by_dots() : multiply_by_panels();
   }
 
  private:
   static constexpr int terms = 32 / Bits;
+  /// How many rows of the weight share each load of x.
+  static constexpr int together = tiles::max_vectors;
 
-  /// The integers at one place of the words.
-  HWY_INLINE static Floats integers(Words packed, int place) {
-    const Words shifted = hn::ShiftRightSame(packed, place * Bits);
-    return hn::ConvertTo(floats,
-                         hn::BitCast(tiles::Wide<int32_t>(), hn::And(shifted, hn::Set(words, (1 << Bits) - 1))));
+  /// The integers at one place of the words, less their zero points. Scaling by a power of 2 is exact, and spares a
+  /// shift.
+  HWY_INLINE static Floats centred(Words packed, int place, Floats zero) {
+    const tiles::Wide<int32_t> signed_words;
+    if (place == terms - 1)
+      return hn::ConvertTo(floats, hn::BitCast(signed_words, hn::ShiftRight<32 - Bits>(packed))) - zero;
+    const uint32_t unit = 1U << (place * Bits);
+    const Words part = hn::And(packed, hn::Set(words, ((1U << Bits) - 1) * unit));
+    return hn::MulSub(hn::ConvertTo(floats, hn::BitCast(signed_words, part)),
+                      hn::Set(floats, 1 / static_cast<float>(unit)), zero);
   }
 
   void read_zeros(int64_t first, int64_t count, float* HWY_RESTRICT to) const {
@@ -76,7 +84,7 @@ template <int Bits> class PackedWeight {
   }
 
   void multiply_by_dots() const {
-    // Each row of x in the order in which the shifts give the weights, and then zeros.
+    // Each row of x in the order in which the words give the weights, and then zeros.
     const int64_t length = ((depth_ - 1) / width + 1) * width * terms;
     const Buffer<float> x({m_, length});
     std::fill(x.begin(), x.end(), 0.F);
@@ -86,56 +94,84 @@ template <int Bits> class PackedWeight {
         x[i * length + (word / width * terms + l % terms) * width + word % width] = x_[i * k_ + l];
       }
     }
-    share_work(n_, k_ * m_ / 2, [&](int64_t begin, int64_t end) HWY_ATTR {
-      const Buffer<float> zeros({blocks_ + width});
+    share_work((n_ - 1) / together + 1, together * k_ * m_ / 2, [&](int64_t begin, int64_t end) HWY_ATTR {
+      const Buffer<float> zeros({together * blocks_ + width});
       std::fill(zeros.begin(), zeros.end(), 0.F);
-      for (int64_t j = begin; j < end; ++j) {
-        if (zeros_.defined() || j == begin) read_zeros(j * blocks_, blocks_, zeros.begin());
+      for (int64_t j = begin * together; j < end * together; j += together) {
+        if (zeros_.defined() || j == begin * together)
+          read_zeros(j * blocks_, std::min<int64_t>(together, n_ - j) * blocks_, zeros.begin());
         int64_t i = 0;
-        for (; i + 4 <= m_; i += 4) dots<4>(&x[i * length], length, j, zeros.begin(), y_ + i * n_);
-        for (; i + 2 <= m_; i += 2) dots<2>(&x[i * length], length, j, zeros.begin(), y_ + i * n_);
-        if (i < m_) dots<1>(&x[i * length], length, j, zeros.begin(), y_ + i * n_);
+        for (; i + 4 <= m_; i += 4) dots<4, together>(&x[i * length], length, j, zeros.begin(), y_ + i * n_);
+        for (; i + 2 <= m_; i += 2) dots<2, together>(&x[i * length], length, j, zeros.begin(), y_ + i * n_);
+        // One row of x stays in the cache, and the weight is then best read in order.
+        for (int64_t c = 0; i < m_ && c < std::min<int64_t>(together, n_ - j); ++c)
+          dots<1, 1>(&x[i * length], length, j + c, &zeros[c * blocks_], y_ + i * n_);
       }
     });
   }
 
-  template <int Rows>
-  HWY_NOINLINE void dots(const float* x, int64_t length, int64_t column, const float* zeros, float* y) const {
-    const uint32_t* const row = weight_ + column * row_stride_;
-    const float* const scales = &scales_[column * blocks_];
-    const int64_t depth = depth_, shift = block_shift_, scales_left = (n_ - column) * blocks_;
+  /// For `Columns` outputs of each row. Those past the last repeat it, and are not stored.
+  template <int Rows, int Columns>
+  HWY_NOINLINE void dots(const float* x, int64_t length, int64_t first, const float* zeros, float* y) const {
+    const int64_t depth = depth_, shift = block_shift_, blocks = blocks_,
+                  count = std::min<int64_t>(Columns, n_ - first);
     const auto block_of_lane = hn::IndicesFromVec(floats, hn::ShiftRightSame(hn::Iota(words, 0), block_shift_));
-    Floats totals[Rows];
-    HWY_UNROLL(4)
+    const uint32_t* rows[Columns];
+    const float* scales[Columns];
+    for (int j = 0; j < Columns; ++j) {
+      rows[j] = weight_ + (first + std::min<int64_t>(j, count - 1)) * row_stride_;
+      scales[j] = &scales_[(first + std::min<int64_t>(j, count - 1)) * blocks];
+    }
+    Floats totals[Rows * Columns];
+    HWY_UNROLL(16)
     for (Floats& total : totals) total = hn::Zero(floats);
-    const auto add_words = [&](int64_t word, Words packed, Floats scale) HWY_ATTR {
-      const Floats zero = hn::TableLookupLanes(hn::LoadU(floats, zeros + (word >> shift)), block_of_lane);
-      Floats sums[Rows];
+    const auto add_words = [&]<bool Whole>(std::bool_constant<Whole>, int64_t word) HWY_ATTR {
+      const int64_t block = word >> shift;
+      Words packed[Columns];
+      Floats scale[Columns], zero[Columns];
+      HWY_UNROLL(4)
+      for (int j = 0; j < Columns; ++j) {
+        packed[j] = Whole ? hn::LoadU(words, rows[j] + word)
+                          : load_partial(words, rows[j] + word, std::min(width, depth - word));
+        scale[j] =
+            hn::TableLookupLanes(Whole ? hn::LoadU(floats, scales[j] + block)
+                                       : load_partial(floats, scales[j] + block, std::min(width, blocks - block)),
+                                 block_of_lane);
+        zero[j] = hn::TableLookupLanes(hn::LoadU(floats, zeros + (j * blocks + block)), block_of_lane);
+      }
+      if constexpr (Rows * Columns == 1) {
+        // One row has no use for the dequantised weights, so its sums are scaled instead.
+        Floats sum = hn::Zero(floats);
+        HWY_UNROLL(16)
+        for (int t = 0; t < terms; ++t)
+          sum = hn::MulAdd(centred(packed[0], t, zero[0]), hn::LoadU(floats, x + (word * terms + t * width)), sum);
+        totals[0] = hn::MulAdd(sum, scale[0], totals[0]);
+        return;
+      }
       HWY_UNROLL(16)
       for (int t = 0; t < terms; ++t) {
-        const Floats w = integers(packed, t) - zero;
         HWY_UNROLL(4)
-        for (int i = 0; i < Rows; ++i) {
-          const Floats factor = hn::LoadU(floats, x + (i * length + word * terms + t * width));
-          sums[i] = t == 0 ? w * factor : hn::MulAdd(w, factor, sums[i]);
+        for (int j = 0; j < Columns; ++j) {
+          const Floats w = centred(packed[j], t, zero[j]) * scale[j];
+          HWY_UNROLL(4)
+          for (int i = 0; i < Rows; ++i) {
+            const Floats factor = hn::LoadU(floats, x + (i * length + word * terms + t * width));
+            totals[i * Columns + j] = hn::MulAdd(w, factor, totals[i * Columns + j]);
+          }
         }
       }
-      HWY_UNROLL(4)
-      for (int i = 0; i < Rows; ++i) totals[i] = hn::MulAdd(sums[i], scale, totals[i]);
     };
+    // A load of scales may reach into the next rows.
+    const int64_t scales_left = (n_ - first - count + 1) * blocks;
     int64_t word = 0;
-    for (; word + width <= depth && (word >> shift) + width <= scales_left; word += width) {
-      add_words(word, hn::LoadU(words, row + word),
-                hn::TableLookupLanes(hn::LoadU(floats, scales + (word >> shift)), block_of_lane));
+    for (; word + width <= depth && (word >> shift) + width <= scales_left; word += width)
+      add_words(std::true_type(), word);
+    for (; word < depth; word += width) add_words(std::false_type(), word);
+    HWY_UNROLL(16)
+    for (int s = 0; s < Rows * Columns; ++s) {
+      if (s % Columns < count)
+        y[s / Columns * n_ + first + s % Columns] = hn::GetLane(hn::SumOfLanes(floats, totals[s]));
     }
-    for (; word < depth; word += width) {
-      const Floats last_scales =
-          load_partial(floats, scales + (word >> shift), std::min(width, blocks_ - (word >> shift)));
-      add_words(word, load_partial(words, row + word, std::min(width, depth - word)),
-                hn::TableLookupLanes(last_scales, block_of_lane));
-    }
-    HWY_UNROLL(4)
-    for (int i = 0; i < Rows; ++i) y[i * n_ + column] = hn::GetLane(hn::SumOfLanes(floats, totals[i]));
   }
 
   static constexpr int64_t panel_depth = 256, panel_width = 192;
@@ -167,13 +203,18 @@ template <int Bits> class PackedWeight {
     for (int64_t j = 0; j < columns; j += width) {
       copy_transposing<true>(words, count, std::min(width, columns - j),
                              weight_ + ((column + j) * row_stride_ + first_word), row_stride_, turned, width);
+      // The processor cannot follow so many short runs, so it is told of those for the next panel.
+      for (int64_t i = j; i < std::min(j + width, columns); ++i) {
+        for (int64_t word = first_word + count; word < std::min(first_word + 2 * count, depth_); word += 16)
+          hwy::Prefetch(weight_ + ((column + i) * row_stride_ + word));
+      }
       for (int64_t word = 0; word < count; ++word) {
         const int64_t at = ((first_word + word) >> block_shift_) * panel_width + j;
         const Floats scale = hn::LoadU(floats, scales + at), zero = hn::LoadU(floats, zeros + at);
         const Words packed = hn::LoadU(words, turned + word * width);
         HWY_UNROLL(16)
         for (int t = 0; t < terms; ++t)
-          hn::StoreU((integers(packed, t) - zero) * scale, floats, panel + ((word * terms + t) * panel_width + j));
+          hn::StoreU(centred(packed, t, zero) * scale, floats, panel + ((word * terms + t) * panel_width + j));
       }
     }
   }
