@@ -57,6 +57,13 @@ TEST(CpuConvolution, MatchesTheReference) {
       {{1, 64, 41, 11}, {64, 32, 3, 3}, {.padding = Padding::sides({0, 2}, {3, 0}), .groups = 2}},
       {{2, 37, 50, 23}, {37, 1, 5, 3}, {.stride = 2, .padding = 2, .dilation = {1, 2}, .groups = 37}},
       {{3, 20, 300}, {20, 1, 4}, {.padding = Padding::causal, .groups = 20}},
+      {{2, 3, 45, 38}, {40, 3, 7, 7}, {.stride = 2, .padding = 3}},
+      {{2, 70, 11, 9}, {36, 35, 3, 3}, {.stride = 2, .padding = 1, .groups = 2}},
+      {{2, 600, 12, 11}, {17, 600, 1, 1}, {}},
+      {{3, 13, 10, 18}, {130, 18, 1, 1}, {.stride = 2, .padding = Padding::sides({0, 1}, {2, 0}), .channels_last = true}},
+      {{1, 17, 4500}, {16, 17, 5}, {.padding = 20, .dilation = 3}},
+      {{2, 16, 400}, {24, 16, 9}, {.stride = 4, .padding = 7}},
+      {{1, 15, 17, 52}, {52, 1, 7, 7}, {.padding = 3, .groups = 52, .channels_last = true}},
       {{2, 2, 7001}, {3, 2, 4}, {.padding = Padding::causal}},
       {{2, 3, 5, 6, 7}, {4, 3, 2, 3, 2}, {.stride = {2, 1, 1}, .padding = Padding::sides({0, 3, 1}, 2)}},
   };
@@ -97,6 +104,19 @@ TEST(CpuNormalize, MatchesTheReference) {
   }
 }
 
+TEST(CpuNormalize, GivesTheSameBitsWithTheWeightInTheSamePass) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const NDArray x = noise({4, 37}, dtype, 1), w = noise({37}, dtype, 2), b = noise({37}, dtype, 3);
+    x(1) += 1e6;
+    x(2) *= 1e30;
+    x(3) = 0.1;
+    for_each_simd_target([&] {
+      EXPECT_TRUE(agree(layer_norm(x, w, b), layer_norm(x) * w + b));
+      EXPECT_TRUE(agree(layer_norm(x), on_reference([&] { return layer_norm(x); }), {8, 1, false}));
+    });
+  }
+}
+
 TEST(CpuNormalize, MatchesTheReferenceOverChannels) {
   expect_agreement({{3, 6, 5, 7}, {6}, {6}}, [](const auto& x) { return group_norm(x[0], 2, x[1], x[2]); });
   expect_agreement({{5, 3, 9000}, {3}, {3}},
@@ -132,6 +152,40 @@ TEST(CpuAttention, MatchesTheReference) {
     expect_agreement({{2, 130, 9}, {2, 700, 9}, {700, 6}},
                      [&](const auto& x) { return attention(x[0], x[1], x[2], options); });
   }
+}
+
+TEST(CpuAttention, MatchesTheReferenceAtEveryWidthOfAPanel) {
+  for (std::int64_t queries = 1; queries <= 70; queries += 3) {
+    const std::int64_t keys = 1 + queries * 37 % 140;
+    const NDArray by_key = noise({2, 1, keys}, DType::float32, 5), full = noise({keys, queries}, DType::float32, 6);
+    for (const AttentionOptions& options : {AttentionOptions{.mask = by_key},
+                                            {.mask = by_key > 0, .causal = true},
+                                            {.mask = transpose(full), .causal = true}}) {
+      expect_agreement({{2, 5, queries}, {2, 5, keys}, {2, keys, 19}}, [&](const auto& x) {
+        return attention(swapaxes(x[0], 1, 2), swapaxes(x[1], 1, 2), flip(x[2]), options);
+      });
+    }
+  }
+}
+
+TEST(CpuAttention, WeighsALateKeyThatOutscoresTheEarlierOnes) {
+  const NDArray values = expand_dims(arange(200), 1).astype(DType::float32), scores = zeros({200});
+  scores(range(0, 100)) = std::numeric_limits<float>::lowest();
+  scores(range(198, 200)) = 500;
+  for_each_simd_target([&] {
+    EXPECT_TRUE(agree(attention(ones({20, 1}), zeros({200, 1}), values, {.mask = scores}), full({20, 1}, 198.5F)));
+  });
+}
+
+TEST(CpuAttention, MindsWhatIsNotFiniteAmongManyQueries) {
+  const NDArray values = array({{3.F}, {5.F}}), huge = full({20, 1}, 1e20F), first = array({true, false});
+  const NDArray spoiled = array({{1.F}, {std::numeric_limits<float>::quiet_NaN()}});
+  for_each_simd_target([&] {
+    EXPECT_TRUE(agree(attention(huge, array({{1e20F}, {2e20F}}), values), full({20, 1}, 5.F)));
+    EXPECT_TRUE(agree(attention(-huge, array({{1e20F}, {2e20F}}), values), full({20, 1}, 3.F)));
+    EXPECT_TRUE(agree(attention(ones({20, 1}), spoiled, spoiled, {.mask = first}), ones({20, 1})));
+    EXPECT_TRUE(all(isnan(attention(ones({20, 1}), spoiled, values))).item<bool>());
+  });
 }
 
 TEST(CpuSoftmaxLoss, MatchesTheReference) {
