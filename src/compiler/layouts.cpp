@@ -3,6 +3,7 @@
 // saves more transposing than it causes. Every other step gets a copy in the first layout, and so gives the same bits.
 
 #include <algorithm>
+#include <climits>
 #include <numeric>
 
 #include "backends/cpu/layer_kernels.hpp"
@@ -92,6 +93,9 @@ class Layouts {
   void apply() {
     auto role = roles_.begin();
     for (Step& step : std::exchange(trace_.steps, {})) rewrite(std::move(step), *role++);
+    for (int buffer = 0; buffer < std::ssize(arrays_); ++buffer) {
+      if (arrays_[buffer].needs_first_layout) turn_back(buffer);
+    }
   }
 
  private:
@@ -105,9 +109,11 @@ class Layouts {
     bool needs_first_layout = false;
     /// The buffer that holds it with its channels last.
     int twin = -1;
+    /// All of it in the first layout, for as long as only the twin holds it.
+    Place pending = {-1, {}};
   };
   struct Role {
-    enum class Kind : std::uint8_t { other, convolution, pooling, map, join };
+    enum class Kind : std::uint8_t { other, convolution, weight_gradient, pooling, map, join };
 
     Kind kind = Kind::other;
     /// Of the channels, counted from the end.
@@ -148,6 +154,12 @@ class Layouts {
     if (step.op == &op_of<ops::Concat>()) return Kind::join;
     if (step.dtype != DType::float32) return Kind::other;
     const Shape& y = step.outputs[0].view.shape;
+    if (step.op == &op_of<ops::ConvolveWeights>()) {
+      const auto& p = *static_cast<const ConvolveParams*>(step.params.get());
+      return cpu::prefers_channels_last(p, step.inputs[0].view.shape, y, step.inputs[1].view.shape)
+                 ? Kind::weight_gradient
+                 : Kind::other;
+    }
     if (is_convolution(step)) {
       const auto& p = *static_cast<const ConvolveParams*>(step.params.get());
       const Shape &x = step.inputs[0].view.shape, &weight = step.inputs[1].view.shape;
@@ -163,10 +175,11 @@ class Layouts {
 
   Role weigh(const Step& step) {
     Role role{kind_of(step)};
-    const bool slides = role.kind == Kind::convolution || role.kind == Kind::pooling;
+    const bool slides = role.kind != Kind::other && role.kind != Kind::map && role.kind != Kind::join;
+    const int images = !slides ? INT_MAX : role.kind == Kind::weight_gradient ? 2 : 1;
     if (slides) role.axis = 1 - step.outputs[0].view.shape.rank();
     for (int i = 0; i < std::ssize(step.inputs); ++i) {
-      const int axis = role.kind == Kind::other || (slides && i > 0) ? 0 : channel_axis(step.inputs[i]);
+      const int axis = role.kind == Kind::other || i >= images ? 0 : channel_axis(step.inputs[i]);
       if (role.axis == 0) role.axis = axis;
       if (axis != 0 && axis == role.axis) {
         role.inputs.push_back(i);
@@ -174,6 +187,7 @@ class Layouts {
         arrays_[step.inputs[i].buffer].needs_first_layout = true;
       }
     }
+    if (role.kind == Kind::weight_gradient) return role;
     if (role.kind != Kind::convolution && role.inputs.empty()) return {};
 
     const auto& [output, y] = step.outputs[0];
@@ -203,6 +217,13 @@ class Layouts {
     if (const auto turned = array.twin >= 0 ? array.planes.turned(x.view) : std::nullopt) x = {array.twin, *turned};
   }
 
+  void turn_back(int buffer) {
+    if (buffer >= std::ssize(arrays_) || arrays_[buffer].pending.buffer < 0) return;
+    Place turned = arrays_[buffer].pending;
+    turn(turned);
+    trace_.steps.push_back(transposing_step(turned, std::exchange(arrays_[buffer].pending, {-1, {}})));
+  }
+
   Place transposed_copy(Place x) {
     static_cast<Layout&>(x.view) = without_repeats(x.view);
     describe_view(x.view);
@@ -223,12 +244,12 @@ class Layouts {
 
   void rewrite(Step step, const Role& role) {
     for (const int i : role.inputs) turn(step.inputs[i]);
+    for (const Place& x : step.inputs) turn_back(x.buffer);
     if (role.kind == Kind::other || group_of(step.outputs[0].buffer).gain <= 0)
       return trace_.steps.push_back(std::move(step));
     const Place y = step.outputs[0];
     if (arrays_[y.buffer].planes.channels > 0) arrays_[y.buffer].twin = add_temporary(trace_.buffers[y.buffer].bytes);
     turn(step.outputs[0]);
-    const Place turned = step.outputs[0];
     if (role.kind == Kind::map) {
       add_map(std::move(step), role.axis);
     } else if (role.kind == Kind::join) {
@@ -241,8 +262,7 @@ class Layouts {
       }
       trace_.steps.push_back(std::move(step));
     }
-    // It is dropped if nothing reads it.
-    if (turned.buffer != y.buffer) trace_.steps.push_back(transposing_step(turned, y));
+    if (arrays_[y.buffer].twin >= 0) arrays_[y.buffer].pending = y;
   }
 
   Trace& trace_;

@@ -73,7 +73,6 @@ Plan::Plan(Trace trace) : trace_(std::move(trace)) {
   prepare_for_fusion(trace_);
   drop_dead_steps(trace_);
   choose_layouts(trace_);
-  drop_dead_steps(trace_);
   fuse_epilogues(trace_);
   std::vector<Fused> fused = fuse(trace_);
   std::vector<Life> lives(trace_.buffers.size());

@@ -108,6 +108,21 @@ TEST(NetworkPlans, GiveTheBitsOfEagerCalls) {
   set_num_threads(threads);
 }
 
+TEST(NetworkPlans, GiveTheBitsOfEagerGradients) {
+  const List weights{values({32, 3, 3, 3}, 0.3), values({48, 32, 3, 3}, 0.1), values({48, 1, 3, 3}, 0.3),
+                     values({32, 48, 1, 1}, 0.2), values({20, 32, 3, 3}, 0.1)};
+  const auto gradients = [&](X x) {
+    Tape tape;
+    tape.watch(weights);
+    const NDArray a = relu(conv2d(x, weights[0], {}, {.padding = 1})),
+                  b = relu(conv2d(a, weights[1], {}, {.padding = 1}));
+    const NDArray c = conv2d(silu(conv2d(b, weights[2], {}, {.padding = 1, .groups = 48})), weights[3]) + a;
+    const NDArray y = conv2d(c, weights[4], {}, {.stride = 2});
+    return tape.gradient(y, weights, values(y.shape()));
+  };
+  EXPECT_THAT(expect_same_bits(gradients, values({3, 3, 14, 15})), Not(HasSubstr("copy")));
+}
+
 TEST(NetworkPlans, MakeOneStepOfAConvolutionItsBatchNormItsResidualAndItsActivation) {
   const NDArray w = values({32, 32, 3, 3}, 0.1), mean = values({32}), variance = mean + 2;
   const auto block = [&](X x) {

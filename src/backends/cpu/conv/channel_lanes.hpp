@@ -105,6 +105,8 @@ struct PlaneConvolution {
 };
 
 void convolve_directly(const PlaneConvolution& c);
+/// Takes the output's gradient as `y`, and writes that of a C-contiguous weight.
+void convolve_weights_directly(const PlaneConvolution& c, float* weight);
 void convolve_depthwise(const PlaneConvolution& c);
 /// False where a result is not finite, and may have spread to its tile.
 bool convolve_by_winograd(const PlaneConvolution& c);
@@ -112,7 +114,7 @@ bool convolve_by_winograd(const PlaneConvolution& c);
 /// For `convolve_transposed`, where `transposes_by_phases`.
 void convolve_by_phases(const ConvolveParams& p, const RawArray& x, const RawArray& weight, const RawArray& y);
 
-/// For `convolve_weights`. False where it has no method for these sizes, or its result is not finite.
+/// For `convolve_weights`. False where there is no method for these sizes.
 bool convolve_weights_in_lanes(const ConvolutionSizes& s, const WindowParams& p, const RawArray& x, const RawArray& y,
                                float* weight);
 

@@ -1,180 +1,123 @@
 // Convolution as a matrix product with a row for each window, which is read where it lies in a padded band.
 
-#include "backends/cpu/conv/channel_lanes.hpp"
+#include "backends/cpu/conv/output_bands.hpp"
 #include "backends/cpu/gemm/packed_gemm.hpp"
-#include "runtime/parallel.hpp"
 
 namespace ndtape::detail::cpu {
 namespace {
 
 using std::int64_t;
+using Job = OutputBands::Job;
 
-/// Examples, rows and columns: how many, or where some start.
-struct Box {
-  int64_t examples, rows, columns;
+/// With planes on both sides a 1 by 1 kernel needs no transposition: exchanging the operands gives the same sums.
+void multiply_planes(const PlaneConvolution& c, const Job& job) {
+  Epilogue bias = c.epilogue.starting_at(0, job.output);
+  bias.room[0].operand = transposed(bias.room[0].operand);
+  const Images x = starting_at(c.x, job.start, job.group * c.sizes.inputs), y = starting_at(c.y, job.start, job.output);
+  for (int64_t n = 0; n < job.size.examples; ++n) {
+    PackedProduct<float> p{{job.outputs,
+                            job.size.rows * job.size.columns,
+                            c.sizes.inputs,
+                            {c.weight.data + job.output * c.weight.output, c.weight.output, c.weight.input},
+                            {x.at(n, 0), x.channel, 1},
+                            y.at(n, 0),
+                            y.channel,
+                            false}};
+    p.epilogue = &bias;
+    packed_gemm(p);
+  }
+}
 
-  int64_t size() const { return examples * rows * columns; }
-};
+void multiply_windows(const PlaneConvolution& c, const Job& job, const Images& x) {
+  const Box& size = job.size;
+  PoolVector<int64_t> taps;
+  for (int64_t i = 0; i < c.down.taps; ++i) {
+    for (int64_t j = 0; j < c.across.taps; ++j)
+      taps.push_back(i * c.down.dilation * x.row + j * c.across.dilation * x.column);
+  }
+  const Buffer<int64_t> windows({size.size()});
+  for (int64_t line = 0, step = c.across.stride * x.column; line < size.examples * size.rows; ++line) {
+    const int64_t first = line / size.rows * x.example + line % size.rows * c.down.stride * x.row;
+    int64_t* const to = windows.begin() + line * size.columns;
+    for (int64_t j = 0, count = size.columns; j < count; ++j) to[j] = first + j * step;
+  }
+  const Images y = starting_at(c.y, job.start, job.output);
+  const bool in_place = has_pixel_rows(y, size);
+  const Buffer<float> buffer({in_place ? 0 : size.size(), job.outputs});
+  const Images sums = in_place ? y : pixel_rows(buffer.begin(), size, job.outputs);
+  const Epilogue epilogue =
+      c.epilogue.starting_at(c.pixel(job.start.examples, job.start.rows, job.start.columns), job.output);
+  const Matrix<float> weight{c.weight.data + job.output * c.weight.output, c.weight.input, c.weight.output};
+  packed_gemm({{size.size(), job.outputs, c.sizes.inputs, {x.data, 0, 1}, weight, sums.data, sums.column, false},
+               taps,
+               c.weight.tap,
+               windows.begin(),
+               &epilogue});
+  if (!in_place) copy_images(size, job.outputs, y, sums);
+}
 
-int64_t parts_of(int64_t size, int64_t most) { return (size - 1) / std::max<int64_t>(most, 1) + 1; }
-
-void copy_images(const Box& box, int64_t channels, const Images& to, const Images& from) {
-  const auto view = [&](const Images& x) {
-    return RawArray{{{box.examples, box.rows, box.columns, channels}, {x.example, x.row, x.column, x.channel}},
-                    x.data,
-                    box.size() * channels,
-                    DType::float32,
-                    false};
+/// Adds a band's slopes times its windows to `totals`, which has a row of all taps' channels for each output channel.
+void add_weight_gradient(const PlaneConvolution& c, const Job& job, const Images& x, float* totals, bool is_first) {
+  const int64_t inputs = c.sizes.inputs, terms = c.sizes.terms, pixels = job.size.size();
+  const Buffer<float> slopes({job.outputs, pixels});
+  copy_images(job.size, job.outputs, pixel_columns(slopes.begin(), job.size), starting_at(c.y, job.start, job.output));
+  const auto multiply = [&](int64_t term, int64_t count, const Images& cells) {
+    packed_gemm(PackedProduct<float>{{job.outputs,
+                                      count,
+                                      pixels,
+                                      {slopes.begin(), pixels, 1},
+                                      {cells.data, cells.column, 1},
+                                      totals + (job.output * terms + term),
+                                      terms,
+                                      !is_first}});
   };
-  if (box.size() > 0) copy_elements(view(to), view(from));
+  Images windows = x;
+  windows.row *= c.down.stride;
+  windows.column *= c.across.stride;
+  if (terms == inputs && has_pixel_rows(windows, job.size)) return multiply(0, terms, windows);
+  // The windows are unfolded a few taps at a time, and adjacent taps in one copy.
+  constexpr int64_t widest = 256;
+  const int64_t run = c.across.dilation == 1 && x.column == inputs && inputs < 64 ? c.across.taps * inputs : inputs;
+  const int64_t width = std::min(std::max<int64_t>(widest / run, 1) * run, terms);
+  const Buffer<float> buffer({pixels, width});
+  const Images unfolded = pixel_rows(buffer.begin(), job.size, width);
+  for (int64_t first = 0; first < terms; first += width) {
+    for (int64_t term = first; term < std::min(first + width, terms); term += run) {
+      const int64_t tap = term / inputs;
+      windows.data = x.at(0, 0, tap / c.across.taps * c.down.dilation, tap % c.across.taps * c.across.dilation);
+      copy_images(job.size, run, starting_at(unfolded, {}, term - first), windows);
+    }
+    multiply(first, std::min(width, terms - first), unfolded);
+  }
 }
-
-Images starting_at(Images x, const Box& start, int64_t channel) {
-  x.data = x.at(start.examples, channel, start.rows, start.columns);
-  return x;
-}
-
-Images channels_last(float* data, const Box& box, int64_t channels) {
-  return {data, box.rows * box.columns * channels, 1, box.columns * channels, channels};
-}
-
-/// Each job is a band of adjacent outputs, and a share of one group's output channels.
-class Direct {
- public:
-  explicit Direct(const PlaneConvolution& given) : c_(given), s_(given.sizes) {
-    // A stride that skips cells need not copy them.
-    for (const auto& [axis, stride] : {std::pair{&c_.down, &c_.x.row}, {&c_.across, &c_.x.column}}) {
-      if (axis->taps > 1 || axis->before != 0 || !axis->is_inside(axis->cell(axis->outputs - 1))) continue;
-      *stride *= std::exchange(axis->stride, 1);
-      axis->size = axis->outputs;
-    }
-    const int64_t pixels = s_.batch * s_.windows.count();
-    const double work = static_cast<double>(pixels + 16) * static_cast<double>(s_.groups * s_.outputs * s_.terms);
-    tasks_ = task_count(static_cast<int64_t>(std::min(work, 1e18)), 1 << 19);
-    // The tasks should not all read the larger of the two operands.
-    const bool shares_outputs = s_.groups == 1 && s_.outputs * s_.windows.taps() > pixels;
-    shares_ = shares_outputs ? std::clamp<int64_t>(s_.outputs / 32, 1, tasks_) : 1;
-    const int64_t floats = std::max(s_.inputs * c_.down.stride * c_.across.stride, s_.outputs / shares_);
-    const int64_t fewest_bands = parts_of(tasks_, shares_ * s_.groups);
-    const int64_t wanted = std::clamp<int64_t>((1 << 16) / floats, 256, 2048);
-    const int64_t most = parts_of(pixels, parts_of(parts_of(pixels, wanted), fewest_bands) * fewest_bands);
-    const int64_t columns = c_.across.outputs, rows = c_.down.outputs;
-    parts_ = {parts_of(s_.batch, most / (rows * columns)), std::min(parts_of(rows * columns, most), rows),
-              parts_of(columns, most)};
-    if (parts_.columns > 1) parts_.rows = rows;
-  }
-
-  void run() const {
-    const int64_t jobs = s_.groups * parts_.size() * shares_;
-    parallel_for(jobs, std::max<int64_t>(jobs / tasks_, 1), [&](int64_t begin, int64_t end) {
-      for (int64_t job = begin; job < end; ++job)
-        run_job(job / shares_ % s_.groups, job / shares_ / s_.groups, job % shares_);
-    });
-  }
-
- private:
-  /// The cells that a band sees, padded, with their channels last.
-  Images cells_of(const Box& start, const Box& size, int64_t group, NDArray& kept) const {
-    const Box span{size.examples, c_.down.span(size.rows), c_.across.span(size.columns)};
-    const auto [top, bottom] = c_.down.seen(start.rows, size.rows);
-    const auto [left, right] = c_.across.seen(start.columns, size.columns);
-    const Box inside{size.examples, bottom - top, right - left};
-    const auto source = [&, corner = Box{start.examples, top, left}] {
-      return starting_at(c_.x, corner, group * s_.inputs);
-    };
-    if (c_.x.has_channels_last() && inside.size() == span.size()) return source();
-    kept = allocate({span.size(), s_.inputs}, DType::float32);
-    const Images band = channels_last(raw(kept).data<float>(), span, s_.inputs);
-    const int64_t above = top - c_.down.cell(start.rows), before = left - c_.across.cell(start.columns);
-    for (int64_t line = 0; line < span.examples * span.rows; ++line) {
-      float* const row = band.data + line * band.row;
-      if (inside.size() == 0 || line % span.rows < above || line % span.rows >= above + inside.rows) {
-        std::fill_n(row, band.row, 0.F);
-      } else {
-        std::fill_n(row, before * s_.inputs, 0.F);
-        std::fill(row + (before + inside.columns) * s_.inputs, row + band.row, 0.F);
-      }
-    }
-    if (inside.size() > 0) copy_images(inside, s_.inputs, starting_at(band, {0, above, before}, 0), source());
-    return band;
-  }
-
-  /// With planes on both sides a 1 by 1 kernel is a plain product, which has the same sums with its operands exchanged.
-  bool multiplies_planes() const {
-    return s_.windows.are_cells() && !c_.x.has_channels_last() && !c_.y.has_channels_last() &&
-           s_.windows.count() >= 128;
-  }
-
-  void multiply_planes(const Box& start, const Box& size, int64_t group, int64_t output, int64_t outputs) const {
-    Epilogue bias = c_.epilogue.starting_at(0, output);
-    bias.room[0].operand = transposed(bias.room[0].operand);
-    for (int64_t n = start.examples; n < start.examples + size.examples; ++n) {
-      PackedProduct<float> p{{outputs,
-                              size.rows * size.columns,
-                              s_.inputs,
-                              {c_.weight.data + output * c_.weight.output, c_.weight.output, c_.weight.input},
-                              {c_.x.at(n, group * s_.inputs, start.rows, start.columns), c_.x.channel, 1},
-                              c_.y.at(n, output, start.rows, start.columns),
-                              c_.y.channel,
-                              false}};
-      p.epilogue = &bias;
-      packed_gemm(p);
-    }
-  }
-
-  void run_job(int64_t group, int64_t band, int64_t share) const {
-    const auto cut = [](int64_t size, int64_t parts, int64_t part) {
-      return size / parts * part + std::min(part, size % parts);
-    };
-    const auto corner = [&](int64_t past) {
-      return Box{cut(s_.batch, parts_.examples, band / parts_.columns / parts_.rows + past),
-                 cut(c_.down.outputs, parts_.rows, band / parts_.columns % parts_.rows + past),
-                 cut(c_.across.outputs, parts_.columns, band % parts_.columns + past)};
-    };
-    const Box start = corner(0), end = corner(1);
-    const Box size{end.examples - start.examples, end.rows - start.rows, end.columns - start.columns};
-    const auto first_of = [&](int64_t i) {
-      return std::min(cut(parts_of(s_.outputs, 16), shares_, i) * 16, s_.outputs);
-    };
-    const int64_t output = group * s_.outputs + first_of(share), outputs = first_of(share + 1) - first_of(share);
-    if (multiplies_planes()) return multiply_planes(start, size, group, output, outputs);
-
-    NDArray kept;
-    const Images x = cells_of(start, size, group, kept), y = starting_at(c_.y, start, output);
-    PoolVector<int64_t> taps;
-    for (int64_t i = 0; i < c_.down.taps; ++i) {
-      for (int64_t j = 0; j < c_.across.taps; ++j)
-        taps.push_back(i * c_.down.dilation * x.row + j * c_.across.dilation * x.column);
-    }
-    const Buffer<int64_t> windows({size.size()});
-    for (int64_t line = 0, step = c_.across.stride * x.column; line < size.examples * size.rows; ++line) {
-      const int64_t first = line / size.rows * x.example + line % size.rows * c_.down.stride * x.row;
-      int64_t* const to = windows.begin() + line * size.columns;
-      for (int64_t j = 0, count = size.columns; j < count; ++j) to[j] = first + j * step;
-    }
-    const bool is_matrix = y.has_channels_last() && (size.rows == 1 || y.row == size.columns * y.column) &&
-                           (size.examples == 1 || y.example == size.rows * size.columns * y.column);
-    const Buffer<float> sums({is_matrix ? 0 : size.size(), outputs});
-    const Images c = is_matrix ? y : channels_last(sums.begin(), size, outputs);
-    const Epilogue epilogue = c_.epilogue.starting_at(c_.pixel(start.examples, start.rows, start.columns), output);
-    const Matrix<float> weight{c_.weight.data + output * c_.weight.output, c_.weight.input, c_.weight.output};
-    packed_gemm({{size.size(), outputs, s_.inputs, {x.data, 0, 1}, weight, c.data, c.column, false},
-                 taps,
-                 c_.weight.tap,
-                 windows.begin(),
-                 &epilogue});
-    if (!is_matrix) copy_images(size, outputs, y, c);
-  }
-
-  PlaneConvolution c_;
-  const ConvolutionSizes& s_;
-  int tasks_ = 1;
-  int64_t shares_ = 1;
-  Box parts_ = {};
-};
 
 }  // namespace
 
-void convolve_directly(const PlaneConvolution& c) { Direct(c).run(); }
+void convolve_directly(const PlaneConvolution& c) {
+  const OutputBands bands(c);
+  const bool on_planes = c.sizes.windows.are_cells() && !c.x.has_channels_last() && !c.y.has_channels_last() &&
+                         c.sizes.windows.count() >= 128;
+  bands.for_each_job([&](const Job& job, int, bool) {
+    NDArray kept;
+    on_planes ? multiply_planes(c, job) : multiply_windows(bands.convolution(), job, bands.cells_of(job, kept));
+  });
+}
+
+void convolve_weights_directly(const PlaneConvolution& c, float* weight) {
+  const ConvolutionSizes& s = c.sizes;
+  const OutputBands bands(c);
+  const int64_t channels = s.groups * s.outputs, size = channels * s.terms, taps = s.windows.taps();
+  const bool in_place = taps == 1 && bands.teams() == 1;
+  const Buffer<float> buffer({in_place ? 0 : bands.teams(), size});
+  float* const totals = in_place ? weight : buffer.begin();
+  bands.for_each_job([&](const Job& job, int team, bool is_first) {
+    NDArray kept;
+    add_weight_gradient(bands.convolution(), job, bands.cells_of(job, kept), totals + team * size, is_first);
+  });
+  for (int team = 1; team < bands.teams(); ++team)
+    std::transform(totals, totals + size, totals + team * size, totals, std::plus());
+  if (!in_place)
+    copy_images({channels, 1, taps}, s.inputs, {weight, s.terms, taps, 0, 1}, {totals, s.terms, 1, 0, s.inputs});
+}
 
 }  // namespace ndtape::detail::cpu

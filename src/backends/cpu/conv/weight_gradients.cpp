@@ -77,7 +77,7 @@ HWY_INLINE void interpolate_weights(const V (&x)[6], V (&y)[3]) {
   y[2] = hn::MulAdd(number(aa), even_a, hn::MulAdd(number(bb), even_b, x[5]));
 }
 
-/// Sums over a job's tiles at each point, and interpolates those sums.
+/// Sums over a job's tiles at each point, and interpolates those sums. False where they are not finite.
 bool by_winograd(const PlaneConvolution& c, float* weight) {
   const ConvolutionSizes& s = c.sizes;
   const Tiling tiling(c);
@@ -150,7 +150,7 @@ HWY_INLINE V sum_for_tap(const PlaneConvolution& c, const Band& x, const Band& y
   return total;
 }
 
-bool depthwise(const PlaneConvolution& c, float* weight) {
+void depthwise(const PlaneConvolution& c, float* weight) {
   const ConvolutionSizes& s = c.sizes;
   const int64_t rows = c.rows_in_band(), bands = (c.down.outputs - 1) / rows + 1, vectors = (s.groups - 1) / lanes + 1;
   const int64_t jobs = s.batch * vectors * bands;
@@ -170,7 +170,7 @@ bool depthwise(const PlaneConvolution& c, float* weight) {
         totals.add(task, tap, channel, sum_for_tap(c, x, y, first, last, tap, count));
     }
   });
-  return totals.write(weight);
+  totals.write(weight);
 }
 
 }  // namespace
@@ -188,12 +188,16 @@ bool convolve_weights_in_lanes(const ConvolutionSizes& s, const WindowParams& p,
   using Method = PlaneConvolution::Method;
   PlaneConvolution c(s, p);
   const Method method = x.size > 0 && y.size > 0 ? c.method() : Method::none;
-  if (method != Method::winograd && method != Method::depthwise) return false;
+  if (method == Method::none) return false;
   NDArray kept_x, kept_y;
   c.x = Images::readable(x, kept_x);
   c.y = Images::readable(y, kept_y);
-  return method == Method::winograd ? HWY_DYNAMIC_DISPATCH(by_winograd)(c, weight)
-                                    : HWY_DYNAMIC_DISPATCH(depthwise)(c, weight);
+  if (method == Method::depthwise) {
+    HWY_DYNAMIC_DISPATCH(depthwise)(c, weight);
+  } else if (method == Method::direct || !HWY_DYNAMIC_DISPATCH(by_winograd)(c, weight)) {
+    convolve_weights_directly(c, weight);
+  }
+  return true;
 }
 
 }  // namespace ndtape::detail::cpu

@@ -1,5 +1,7 @@
 // quantized_conv and requantized_conv. The second rounds each tile of sums to bytes while it is in the cache.
 
+#include "backends/cpu/gemm/quantized.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -8,7 +10,6 @@
 
 #include "backends/convolution.hpp"
 #include "backends/cpu/gemm/byte_rows.hpp"
-#include "backends/cpu/gemm/quantized.hpp"
 #include "ndtape/ops/quantized.hpp"
 #include "runtime/parallel.hpp"
 
