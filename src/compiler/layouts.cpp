@@ -24,12 +24,13 @@ constexpr int64_t fewest_channels = 8;
 
 /// A buffer of examples, each of so many channels of so many cells.
 struct Planes {
-  static Planes around(const Shape& shape, int axis) {
-    return {shape[axis], element_count(sub_shape(shape, axis + 1, shape.rank()))};
+  static Planes around(const RawArray& x, int axis) {
+    return {x.shape[axis], element_count(sub_shape(x.shape, axis + 1, x.shape.rank())), x.dtype};
   }
 
   /// The same elements once the channels are last. Nothing where an axis runs across cells and channels both.
   std::optional<RawArray> turned(RawArray x) const {
+    if (channels == 0 || x.dtype != dtype) return std::nullopt;
     const int64_t before[] = {1, cells, cells * channels}, after[] = {channels, 1, cells * channels};
     int64_t least[] = {x.offset % cells, x.offset / cells % channels, x.offset / before[2]};
     int64_t most[] = {least[0], least[1], least[2]};
@@ -46,6 +47,7 @@ struct Planes {
   }
 
   int64_t channels = 0, cells = 0;
+  DType dtype = DType::float32;
 };
 
 /// An operand of an element-wise step, with the axis that is so far from the end moved last.
@@ -85,8 +87,7 @@ class Layouts {
     }
     for (const Step& step : trace.steps) roles_.push_back(weigh(step));
     for (int i = 0; i < std::ssize(arrays_); ++i) {
-      const auto [channels, cells] = arrays_[i].planes;
-      if (arrays_[i].needs_first_layout && channels > 0) group_of(i).gain -= arrays_[i].size;
+      if (arrays_[i].needs_first_layout && arrays_[i].planes.channels > 0) group_of(i).gain -= arrays_[i].size;
     }
   }
 
@@ -136,8 +137,7 @@ class Layouts {
 
   /// Counted from the end; 0 for an array that would not have one.
   int channel_axis(const Place& x) const {
-    const Planes& planes = arrays_[x.buffer].planes;
-    const std::optional<RawArray> turned = planes.channels > 0 ? planes.turned(x.view) : std::nullopt;
+    const std::optional<RawArray> turned = arrays_[x.buffer].planes.turned(x.view);
     for (int axis = -x.view.shape.rank(); turned && axis < 0; ++axis) {
       if (turned->strides[axis] == 1 && turned->shape[axis] >= fewest_channels) return axis;
     }
@@ -191,7 +191,7 @@ class Layouts {
     if (role.kind != Kind::convolution && role.inputs.empty()) return {};
 
     const auto& [output, y] = step.outputs[0];
-    const Planes planes = Planes::around(y.shape, y.shape.rank() + role.axis);
+    const Planes planes = Planes::around(y, y.shape.rank() + role.axis);
     if (planes.cells > 1 && planes.channels >= fewest_channels) arrays_[output].planes = planes;
     arrays_[output].size = y.size;
     if (role.kind == Kind::convolution) group_of(output).gain += y.size;

@@ -173,6 +173,31 @@ TEST(NetworkPlans, HonourAReplacedActivation) {
   EXPECT_TRUE(array_equal(y, full({1, 32, 9, 9}, 7.F * 32)));
 }
 
+// What a graph held shows in the allocator's cache once it is gone.
+TEST(NetworkPlans, KeepAHalfConstantNarrow) {
+  constexpr int64_t size = 512;
+  {
+    Graph graph;
+    const NDArray weight = graph.constant("w", ones({size, size}, DType::float16));
+    graph.name("y", matmul(graph.placeholder("x", {1, size}), weight.astype(DType::float32)));
+    for (int run = 0; run < 3; ++run) EXPECT_EQ(graph["y"].eval({{"x", ones({1, size})}}).at<int64_t>(0, 7), size);
+    release_cached_memory();
+  }
+  EXPECT_LT(cached_memory(), size * size * sizeof(float));
+}
+
+TEST(NetworkPlans, LeaveNoCachedBlockOfEverySizeFromAFirstRun) {
+  constexpr int64_t unit = 1 << 16;
+  Graph graph;
+  NDArray y = graph.placeholder("x", {unit});
+  for (int step = 0; step < 11; ++step) y = pad(y, {0}, {unit});
+  graph.name("y", sum(y));
+  release_cached_memory();
+  EXPECT_EQ(graph["y"].eval({{"x", ones({unit})}}).item<int64_t>(), unit);
+  // At most two arrays of up to 12 units live at once, and all of them have 78.
+  EXPECT_LE(cached_memory(), 36 * unit * sizeof(float));
+}
+
 TEST(NetworkPlans, ARunnersPackedWeightsGiveTheGraphsBitsAndFollowUpdates) {
   Graph graph;
   NDArray y = graph.placeholder("x", {-1, 3, 24, 24});

@@ -284,6 +284,14 @@ TEST(OnnxMappings, DequantizeBlocks) {
               ::testing::HasSubstr("with format \"gguf:iq1_s\""));
 }
 
+TEST(OnnxMappings, StftResolvesBinsFarBelowTheSignal) {
+  // The second bin of a steady signal is the alternating sum of the window, times the signal.
+  const float steady = 0.1F, step = 0x1p-23F;
+  const NDArray window = array({1.F + step, 1.F});
+  const NDArray bins = result_of({"STFT", {full({1, 2, 1}, steady), scalar(std::int64_t{1}), window}}, false);
+  EXPECT_EQ(bins.at<float>(0, 0, 1, 0), steady * step);
+}
+
 TEST(OnnxMappings, FlexAttentionRunsItsSubgraphOnTheScores) {
   const Text mask =
       input("s", {}) + floats("bias", {2}, {0, -HUGE_VALF}) + node("Add", {"s", "bias"}, {"t"}) + output("t");

@@ -49,7 +49,7 @@ template <class T> class Attention {
   void forward() const {
     // With few keys, empty lanes cost less than setting up two products.
     const bool suits_panels = queries_ >= lane_count<D> || (queries_ > 2 && keys_ <= panel::max_chunk);
-    suits_panels&& std::min({keys_, features_, values_}) > 0 ? forward_by_panels() : forward_by_rows();
+    (suits_panels && std::min({keys_, features_, values_}) > 0) ? forward_by_panels() : forward_by_rows();
   }
 
   void forward_by_panels() const {

@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "backends/cpu/gemm/gemm.hpp"
+#include "backends/cpu/gemm/gemm_tiles-inl.hpp"
 #include "backends/cpu/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,12 +21,11 @@ namespace ndtape::detail::cpu::HWY_NAMESPACE::panel {
 
 using std::int64_t;
 
-/// With the sums of six rows, these all but fill the 32 or 16 registers.
-inline constexpr int max_vectors = HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64) ? 4 : 2;
+using tiles::lanes, tiles::max_vectors;
+
 /// In keys, and a multiple of six.
 inline constexpr int64_t max_chunk = 66;
-template <class T> inline constexpr int64_t lanes = lane_count<hn::ScalableTag<T>>;
-template <class T> inline constexpr int64_t max_queries = max_vectors * lanes<T>;
+template <class T> inline constexpr int64_t max_queries = tiles::max_columns<T>;
 
 /// The elements that `Task::scratch` must have.
 template <class T> int64_t scratch_size(int64_t features, int64_t values) {
@@ -50,7 +49,7 @@ template <class T, int Vectors> class Panel {
   using D = hn::ScalableTag<T>;
   using V = hn::Vec<D>;
   static constexpr D d{};
-  static constexpr int64_t width = Vectors * lanes<T>;
+  static constexpr int64_t width = int64_t{Vectors} * lanes<T>;
   static constexpr T hidden = -std::numeric_limits<T>::infinity();
 
  public:
@@ -76,10 +75,10 @@ template <class T, int Vectors> class Panel {
   }
 
  private:
-  static HWY_INLINE V load(const T* rows, int64_t row, int vector) {
+  static HWY_INLINE V load(const T* rows, int64_t row, int64_t vector) {
     return hn::LoadU(d, rows + row * width + vector * lanes<T>);
   }
-  static HWY_INLINE void store(V x, T* rows, int64_t row, int vector) {
+  static HWY_INLINE void store(V x, T* rows, int64_t row, int64_t vector) {
     hn::StoreU(x, d, rows + row * width + vector * lanes<T>);
   }
 
@@ -211,7 +210,7 @@ template <class T, int Vectors> class Panel {
 /// Returns whether the results are finite. No size may be zero.
 template <class T, int Vectors = max_vectors> bool attend(const Task<T>& task) {
   if constexpr (Vectors > 1) {
-    if (task.queries <= (Vectors - 1) * lanes<T>) return attend<T, Vectors - 1>(task);
+    if (task.queries <= int64_t{Vectors - 1} * lanes<T>) return attend<T, Vectors - 1>(task);
   }
   return Panel<T, Vectors>(task).run();
 }

@@ -29,10 +29,11 @@ PlaneConvolution::PlaneConvolution(const ConvolutionSizes& s, const WindowParams
 
 Method PlaneConvolution::method() const {
   const Method method = method_for(sizes.kernel, sizes.groups);
-  // Bands hold the cells between the taps too.
+  // Bands hold the cells between the taps too, and offsets are computed for the padding.
   const auto is_sparse = [](const WindowAxis& x) {
     const int64_t count = std::min<int64_t>(x.outputs, 256);
-    return x.dilation > 1 << 16 || x.stride > 2 * x.taps || x.span(count) > 2 * count * x.taps;
+    return std::max(x.dilation, std::abs(x.before)) > WindowAxis::farthest || x.stride > 2 * x.taps ||
+           x.span(count) > 2 * count * x.taps;
   };
   if (sizes.windows.cells() == 0 || is_sparse(down) || is_sparse(across)) return Method::none;
   const auto suits_winograd = [](const WindowAxis& x) {

@@ -13,6 +13,9 @@ namespace ndtape::detail::cpu {
 
 /// Along the rows of a plane, or its columns.
 struct WindowAxis {
+  /// The most padding and dilation that the methods here take.
+  static constexpr std::int64_t farthest = 1 << 16;
+
   /// The last axis or the one before it, of shapes that end in the spatial sizes. One that is missing has one cell.
   static WindowAxis of(int axis, const WindowParams& p, const Shape& x, const Shape& kernel, const Shape& y) {
     if (-axis > p.stride.rank()) return {};

@@ -55,7 +55,9 @@ bool transposes_by_phases(const ConvolveParams& p, const Shape& x, const Shape& 
   constexpr int64_t fewest_pixels = 64, fewest_channels = 16, most_taps = 1024;
   const int axes = p.stride.rank();
   for (int axis = -axes; axis < 0; ++axis) {
-    if (p.dilation[axis] != 1 || p.stride[axis] > std::min(2 * weight[axis], p.size[axis])) return false;
+    if (p.dilation[axis] != 1 || std::abs(p.before[axis]) > WindowAxis::farthest ||
+        p.stride[axis] > std::min(2 * weight[axis], p.size[axis]))
+      return false;
   }
   const int64_t taps = element_count(sub_shape(weight, 2, axes + 2));
   if (axes > 2 || element_count(x) == 0 || taps > most_taps) return false;
