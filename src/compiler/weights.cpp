@@ -37,9 +37,9 @@ void pack_weights(GraphData& graph) {
     if (node.kind == NodeKind::assign) ++uses[node.target];
     if (node.op.get() != &op_of<ops::Conv>() || node.inputs[1].value == no_id) continue;
     const Node& source = graph.node_of(node.inputs[1].value);
-    const std::int64_t groups = static_cast<const ops::Conv::Params*>(node.params->get())->groups;
+    const auto& p = *static_cast<const ops::Conv::Params*>(node.params->get());
     if (source.is_source() && source.array.defined() && source.array.dtype() == DType::float32 &&
-        source.array.rank() > 2 && cpu::prefers_outputs_last(source.array.shape(), groups))
+        source.array.rank() > 2 && cpu::prefers_outputs_last(source.array.shape(), p.groups, p.stride.values))
       ++wanting[source.first_output];
   }
   for (Node& node : graph.nodes) {

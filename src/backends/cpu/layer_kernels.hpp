@@ -13,7 +13,7 @@ namespace ndtape::detail::cpu {
 void matmul_and_finish(const KernelCall& call, const Epilogue& epilogue);
 
 /// Whether a weight of this shape is best stored with its output channels adjacent, and then its input channels.
-bool prefers_outputs_last(const Shape& weight, std::int64_t groups);
+bool prefers_outputs_last(const Shape& weight, std::int64_t groups, const Ints& stride);
 /// Whether `convolve` is at its fastest on an input that has its channels last in memory, and can give such an output.
 bool prefers_channels_last(const ConvolveParams& p, const Shape& x, const Shape& weight, const Shape& y);
 /// The same for `convolve_transposed`.

@@ -11,13 +11,16 @@ namespace {
 using std::int64_t;
 using Method = PlaneConvolution::Method;
 
-/// What the weight alone allows. With few outputs the lanes would be mostly empty, and with few terms the
-/// transposition would outweigh them.
-Method method_for(const Shape& weight, int64_t groups) {
+/// What the weight allows. With few outputs the lanes would be mostly empty, and with few terms the transposition would
+/// outweigh them. Unfolding is at its cheapest without a stride.
+Method method_for(const Shape& weight, int64_t groups, const Ints& stride) {
   const int64_t outputs = weight[0] / groups, taps = element_count(sub_shape(weight, 2, weight.rank()));
   if (weight.rank() > 4 || weight[1] == 0 || taps > PackedProduct<float>::most_taps) return Method::none;
   if (outputs == 1 && weight[1] == 1) return groups >= 8 ? Method::depthwise : Method::none;
-  return outputs >= 16 && weight[1] * taps >= (taps == 1 ? 4 : 24) ? Method::direct : Method::none;
+  const bool unfolds_cheaply = taps > 1 && std::ranges::count(stride, 1) == stride.rank();
+  const bool suits = unfolds_cheaply ? outputs >= 32 && weight[1] * taps >= 96
+                                     : outputs >= 16 && weight[1] * taps >= (taps == 1 ? 4 : 24);
+  return suits ? Method::direct : Method::none;
 }
 
 }  // namespace
@@ -28,7 +31,7 @@ PlaneConvolution::PlaneConvolution(const ConvolutionSizes& s, const WindowParams
       across(WindowAxis::of(-1, p, s.plane, s.kernel, s.grid)) {}
 
 Method PlaneConvolution::method() const {
-  const Method method = method_for(sizes.kernel, sizes.groups);
+  const Method method = method_for(sizes.kernel, sizes.groups, {down.stride, across.stride});
   // Bands hold the cells between the taps too, and offsets are computed for the padding.
   const auto is_sparse = [](const WindowAxis& x) {
     const int64_t count = std::min<int64_t>(x.outputs, 256);
@@ -74,7 +77,9 @@ bool convolve_with_channels_in_lanes(const ConvolutionSizes& s, const WindowPara
   return true;
 }
 
-bool prefers_outputs_last(const Shape& weight, int64_t groups) { return method_for(weight, groups) != Method::none; }
+bool prefers_outputs_last(const Shape& weight, int64_t groups, const Ints& stride) {
+  return method_for(weight, groups, stride) != Method::none;
+}
 
 bool prefers_channels_last(const ConvolveParams& p, const Shape& x, const Shape& weight, const Shape& y) {
   const ConvolutionSizes s(p, x, weight, y);

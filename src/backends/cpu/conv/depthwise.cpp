@@ -90,6 +90,15 @@ template <int Taps, int Stride> void sum_windows(const Group& g) {
   }
 }
 
+struct Kernel {
+  int64_t taps, stride;
+  void (*sum)(const Group&);
+};
+
+template <int Taps, int Stride> constexpr Kernel kernel_of{Taps, Stride, sum_windows<Taps, Stride>};
+constexpr std::array kernels{kernel_of<3, 1>, kernel_of<3, 2>, kernel_of<4, 1>,
+                             kernel_of<5, 1>, kernel_of<5, 2>, kernel_of<7, 1>};
+
 class Depthwise {
  public:
   explicit Depthwise(const PlaneConvolution& c)
@@ -102,11 +111,8 @@ class Depthwise {
       weight_ = {turned_.begin(), 1, 0, channels_};
     }
     const int64_t taps = c.across.taps, stride = c.across.stride;
-    if (c.across.dilation == 1 && stride <= 2 && (taps == 3 || taps == 5 || (taps == 7 && stride == 1))) {
-      constexpr std::array kernels{sum_windows<3, 1>, sum_windows<3, 2>, sum_windows<5, 1>, sum_windows<5, 2>,
-                                   sum_windows<7, 1>};
-      kernel_ = kernels.at(taps + stride - 4);
-      taps_in_run_ = taps;
+    for (const Kernel& kernel : kernels) {
+      if (kernel.taps == taps && kernel.stride == stride && c.across.dilation == 1) kernel_ = kernel;
     }
   }
 
@@ -119,7 +125,7 @@ class Depthwise {
     share_work(c_.sizes.batch * parts * bands, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
       const Bands inputs(c_.x, std::min(c_.down.span(rows), c_.down.size), c_.across.size);
       const Bands outputs(c_.y, rows, c_.across.outputs);
-      PoolVector<TapRun> runs(rows * c_.sizes.terms / taps_in_run_);
+      PoolVector<TapRun> runs(rows * c_.sizes.terms / kernel_.taps);
       for (int64_t job = begin; job < end; ++job) {
         const int64_t example = job / bands / parts, channel = job / bands % parts * width;
         const int64_t first = job % bands * rows, last = std::min(first + rows, height);
@@ -136,12 +142,12 @@ class Depthwise {
   void run_rows(const Band& x, const Band& y, int64_t example, int64_t row, int64_t rows, int64_t channel,
                 int64_t channels, TapRun* runs) const {
     const WindowAxis &down = c_.down, &across = c_.across;
-    const int64_t step = taps_in_run_ == 1 ? across.stride : 1;
-    const auto span = static_cast<int>(taps_in_run_ == 1 ? together : across.span(together));
+    const int64_t step = kernel_.taps == 1 ? across.stride : 1;
+    const auto span = static_cast<int>(kernel_.taps == 1 ? together : across.span(together));
     for (int64_t column = 0; column < across.outputs; column += together) {
-      const int64_t in_row = across.taps / taps_in_run_;
+      const int64_t in_row = across.taps / kernel_.taps;
       for (int64_t part = 0; part < in_row; ++part) {
-        const int64_t j = part * taps_in_run_, left = across.cell(column, j);
+        const int64_t j = part * kernel_.taps, left = across.cell(column, j);
         const unsigned inside = cells_inside(across, left, step, span);
         for (int64_t r = 0; r < rows; ++r) {
           for (int64_t i = 0; i < down.taps; ++i) {
@@ -152,18 +158,19 @@ class Depthwise {
           }
         }
       }
-      kernel_({runs, down.taps * in_row, rows, x.data, weight_.data + channel, step * x.column, weight_.tap,
-               y.at(row, column), y.column, y.row, c_.pixel(example, row, column), across.outputs, channel, channels,
-               static_cast<int>(std::min<int64_t>(together, across.outputs - column)), c_.epilogue});
+      kernel_.sum({runs, down.taps * in_row, rows, x.data, weight_.data + channel, step * x.column, weight_.tap,
+                   y.at(row, column), y.column, y.row, c_.pixel(example, row, column), across.outputs, channel,
+                   channels, static_cast<int>(std::min<int64_t>(together, across.outputs - column)), c_.epilogue});
     }
     c_.epilogue.activate(y.at(row, 0), y.column, rows * across.outputs, channels);
   }
 
   const PlaneConvolution& c_;
-  int64_t channels_, taps_in_run_ = 1;
+  int64_t channels_;
   Filters weight_;
   Buffer<float> turned_;
-  void (*kernel_)(const Group&) = sum_windows<1, 1>;
+  /// Runs of one tap serve any window.
+  Kernel kernel_ = kernel_of<1, 1>;
 };
 
 void depthwise(const PlaneConvolution& c) { Depthwise(c).run(); }

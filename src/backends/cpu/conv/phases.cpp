@@ -62,9 +62,11 @@ bool transposes_by_phases(const ConvolveParams& p, const Shape& x, const Shape& 
   const int64_t taps = element_count(sub_shape(weight, 2, axes + 2));
   if (axes > 2 || element_count(x) == 0 || taps > most_taps) return false;
   if (is_depthwise(weight, p.groups)) return p.groups >= fewest_channels;
-  // With a stride and few pixels, rearranging the weight would outweigh what it saves.
+  if (element_count(p.stride) == 1)
+    return prefers_outputs_last(joined({weight[1], weight[0] / p.groups}, sub_shape(weight, 2, axes + 2)), 1, p.stride);
+  // With few pixels, rearranging the weight would outweigh what it saves.
   return std::min(weight[0] / p.groups, weight[1]) >= fewest_channels &&
-         (taps == 1 || element_count(p.stride) == 1 || element_count(x) >= fewest_pixels * x[1]);
+         (taps == 1 || element_count(x) >= fewest_pixels * x[1]);
 }
 
 void convolve_by_phases(const ConvolveParams& p, const RawArray& x, const RawArray& weight, const RawArray& y) {

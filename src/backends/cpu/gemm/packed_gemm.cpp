@@ -102,10 +102,10 @@ template <class T> class Blocks {
         depth_(even_step(p.k, std::max<int64_t>(most_depth / taps_, 1), 1)),
         // Even panels spare a last one that is too narrow to keep the processor busy.
         panel_(even_step(p.n, max_columns<T>, lanes<T>)),
-        packs_a_(std::abs(p.a.column_stride) > 1 && p.n > max_columns<T>),
+        packs_a_(std::abs(p.a.column_stride) > 1 && p.n > max_columns<T> && p.m > int64_t{4} * max_rows),
         packed_b_(static_cast<T*>(thread_scratch())) {
     // Two blocks fit the second-level cache. With few rows they are smaller, as waiting for the first would count.
-    const int64_t size = (HWY_TARGET == HWY_AVX3 && p.m > 256 ? 384 : 128) * (1024 / item);
+    const int64_t size = (HWY_TARGET == HWY_AVX3 && p.m > 256 ? (packs_a_ ? 512 : 384) : 128) * (1024 / item);
     width_ = even_step(p.n, std::max<int64_t>(size / (depth_ * taps_ * panel_), 1) * panel_, panel_);
     while (adjacent_taps_ < taps_ && depth_ == p.k && p.taps[adjacent_taps_] == p.taps[0] + adjacent_taps_ * p.k &&
            (p.b.column_stride != 1 || p.tap_stride == p.k * p.b.row_stride))
@@ -159,16 +159,22 @@ template <class T> class Blocks {
       }
       return;
     }
-    constexpr int64_t together = 64;
+    // Each column has its taps adjacent, and the panel its channels.
     const tiles::Wide<T> d;
-    HWY_ALIGN T turned[together * max_columns<T>];
-    for (int64_t first = 0, tap = 0, row = 0; first < depth * taps_; first += together) {
-      const int64_t count = std::min(together, depth * taps_ - first);
-      tiles::copy_rows<T>(count, columns, {b.data + first, 1, b.column_stride}, turned, stride);
-      for (int64_t i = 0; i < count; ++i) {
-        for (int64_t j = 0; j < stride; j += lanes<T>)
-          hn::Store(hn::Load(d, turned + i * stride + j), d, to + (tap * depth + row) * stride + j);
-        if (++tap == taps_) tap = 0, ++row;
+    for (int64_t j = 0; j < columns; j += lanes<T>) {
+      for (int64_t first = 0, tap = 0, row = 0; first < depth * taps_; first += lanes<T>) {
+        const int64_t count = std::min<int64_t>(lanes<T>, depth * taps_ - first);
+        hn::Vec<tiles::Wide<T>> square[lanes<T>];
+        HWY_UNROLL(16)
+        for (int i = 0; i < lanes<T>; ++i)
+          square[i] = j + i < columns ? load_some(d, b.data + ((j + i) * b.column_stride + first), count) : hn::Zero(d);
+        transpose_tile(d, square);
+        HWY_UNROLL(16)
+        for (int i = 0; i < lanes<T>; ++i) {
+          if (i < count) hn::Store(square[i], d, to + ((tap * depth + row) * stride + j));
+          row += ++tap == taps_ ? 1 : 0;
+          if (tap == taps_) tap = 0;
+        }
       }
     }
   }
