@@ -11,7 +11,7 @@ from .table import Array, Row, case, in_torch, ints, real
 
 def counting(dtype: str, *shape: int) -> Array:
     """Bytes from all over their range."""
-    return (np.arange(np.prod(shape, dtype=int)) * 89 + 128).astype(dtype).reshape(shape)
+    return np.asarray((np.arange(np.prod(shape, dtype=int)) * 89 + 128).astype(dtype).reshape(shape))
 
 
 def quantized_matmul(a: Array, b: Array, a_zero: Array, b_zero: Array) -> Any:

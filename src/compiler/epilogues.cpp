@@ -124,8 +124,7 @@ class Epilogues {
       return false;
     layer->names.push_back(step.op->name);
     product.outputs[0].buffer = y.buffer;
-    step = std::move(product);
-    product.op = nullptr;
+    step = std::exchange(product, {Step::Kind::kernel, nullptr});
     layers_[place] = std::exchange(layer, std::nullopt);
     return true;
   }

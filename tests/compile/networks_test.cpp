@@ -114,13 +114,13 @@ TEST(NetworkPlans, GiveTheBitsOfEagerGradients) {
   const auto gradients = [&](X x) {
     Tape tape;
     tape.watch(weights);
-    const NDArray a = relu(conv2d(x, weights[0], {}, {.padding = 1})),
+    const NDArray a = relu(conv2d(x, weights[0], {}, {.stride = 2, .padding = 1})),
                   b = relu(conv2d(a, weights[1], {}, {.padding = 1}));
     const NDArray c = conv2d(silu(conv2d(b, weights[2], {}, {.padding = 1, .groups = 48})), weights[3]) + a;
     const NDArray y = conv2d(c, weights[4], {}, {.stride = 2});
     return tape.gradient(y, weights, values(y.shape()));
   };
-  EXPECT_THAT(expect_same_bits(gradients, values({3, 3, 14, 15})), Not(HasSubstr("copy")));
+  EXPECT_THAT(expect_same_bits(gradients, values({3, 3, 28, 30})), Not(HasSubstr("copy")));
 }
 
 TEST(NetworkPlans, MakeOneStepOfAConvolutionItsBatchNormItsResidualAndItsActivation) {
