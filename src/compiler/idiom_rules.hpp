@@ -13,12 +13,18 @@ namespace ndtape::detail::compiling {
 class Matched {
  public:
   /// The bindings begin with the inputs, for each of which there is an operand.
-  Matched(const Bindings& bindings, std::span<Operand> operands) : bindings_(bindings), operands_(operands) {}
+  Matched(const GraphData& graph, const Bindings& bindings, std::span<Operand> operands, DType result)
+      : graph_(graph), bindings_(bindings), operands_(operands), result_(result) {}
 
   /// Whether the match includes this term, which it may not if it is a choice.
   bool has(const Pattern& pattern) const;
-  /// Undefined where the match lacks the term.
+  /// Undefined where the match lacks the term, or has no array for it.
   NDArray array(const Pattern& pattern) const;
+  /// Of an array that the match includes.
+  DType dtype(const Pattern& pattern) const;
+  DType result_dtype() const { return result_; }
+  /// Whether a derivative may be taken through any input.
+  bool is_differentiated() const;
   /// The same as an operand that may lend its buffer to the result.
   Operand last_use(const Pattern& pattern) const;
   double number(const Pattern& pattern, double otherwise = 0) const;
@@ -37,8 +43,10 @@ class Matched {
   /// Null where the match lacks the term.
   Operand* operand(const Pattern& pattern) const;
 
+  const GraphData& graph_;
   const Bindings& bindings_;
   std::span<Operand> operands_;
+  DType result_;
 };
 
 struct IdiomRule {
@@ -49,7 +57,12 @@ struct IdiomRule {
   std::vector<std::string_view> called = {};
 };
 
+/// Those with a floating result, and those that give int8 or uint8.
 const std::vector<IdiomRule>& idiom_rules();
+const std::vector<IdiomRule>& quantized_rules();
+
+/// Whether a boolean array is true throughout. A plan checks that at each run, unless it follows from constants.
+bool holds_throughout(const NDArray& condition);
 
 /// Whether `x` is `exact` as that would be rounded to the dtype, give or take the last digit.
 bool is_rounding_of(double x, double exact, DType dtype);

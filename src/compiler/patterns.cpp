@@ -1,6 +1,8 @@
 #include "compiler/patterns.hpp"
 
 #include <algorithm>
+#include <span>
+#include <string>
 
 namespace ndtape::detail::compiling {
 namespace {
@@ -17,7 +19,7 @@ class Search {
 
  public:
   Search(const MatchContext& context, ValueId root)
-      : context_(context), graph_(context.graph), dtype_(graph_.spec(root).dtype), root_(root) {}
+      : context_(context), graph_(context.graph), dtype_(floating_dtype(graph_.spec(root).dtype)), root_(root) {}
 
   Bindings run(const Pattern& pattern) {
     if (!matches(*pattern.term(), root_, [&] { return context_.accepts(bindings_); })) return {};
@@ -37,13 +39,44 @@ class Search {
 
   bool matches_here(const Term& term, const NodeInput& x, Rest rest) {
     if (term.kind == Kind::op) return matches_node(term, x, rest);
+    if (term.kind == Kind::twinned) return matches_twin(term, x, rest) || matches(*term.parts[0].term(), x, rest);
     if (term.kind == Kind::constant) return is_number(x) && with({&term, x}, rest);
     if (const auto bound = std::ranges::find(bindings_, &term, &Binding::term); bound != bindings_.end())
       return is_same(bound->input, x) && rest();
     if (term.kind == Kind::shared) return with({&term, x}, [&] { return matches(*term.parts[0].term(), x, rest); });
-    const bool fits =
-        term.kind == Kind::number ? is_number(x) : has_dtype(x, term.kind == Kind::array ? dtype_ : DType::boolean);
-    return fits && with({&term, x}, rest);
+    if (term.kind == Kind::number) return is_number(x) && with({&term, x}, rest);
+    if (x.value == no_id) return false;
+    const DType dtype = graph_.spec(x.value).dtype;
+    const bool fits = term.kind == Kind::integers ? is_integer(dtype)
+                                                  : dtype == (term.kind == Kind::condition ? DType::boolean : dtype_);
+    return fits && with({.term = &term, .input = x, .dtype = dtype},
+                        [&] { return term.kind == Kind::outside ? matches_outside(term, x, rest) : rest(); });
+  }
+
+  bool matches_outside(const Term& term, const NodeInput& x, Rest rest) {
+    const std::size_t first = bindings_.size();
+    return matches(*term.parts[0].term(), x, [&] {
+      for (Binding& inner : std::span(bindings_).subspan(first)) {
+        inner.is_outside = true;
+        const ValueId value = inner.input.value;
+        if (value != no_id && context_.is_free(value) && graph_.node_of(value).kind == NodeKind::constant)
+          inner.node = &graph_.node_of(value);
+      }
+      return rest();
+    });
+  }
+
+  bool matches_twin(const Term& term, const NodeInput& x, Rest rest) {
+    const Node* node = free_node(x);
+    return node != nullptr && is_twin(*node) && with({nullptr, x, node}, [&] {
+             return matches(*term.parts[0].term(), node->inputs[0], [&] { return with_witnesses(*node, 1, rest); });
+           });
+  }
+
+  bool with_witnesses(const Node& node, std::size_t next, Rest rest) {
+    static const auto* const witness = new Term{Kind::witness};
+    if (next == node.inputs.size()) return rest();
+    return with({witness, node.inputs[next]}, [&] { return with_witnesses(node, next + 1, rest); });
   }
 
   bool matches_node(const Term& term, const NodeInput& x, Rest rest) {
@@ -85,10 +118,6 @@ class Search {
     return is_floating(dtype) && promote_types(dtype, dtype_) == dtype;
   }
 
-  bool has_dtype(const NodeInput& x, DType dtype) const {
-    return x.value != no_id && graph_.spec(x.value).dtype == dtype;
-  }
-
   bool is_number(const NodeInput& x) const {
     if (x.value == no_id) return !is_complex(x.number.dtype());
     const ArraySpec& spec = graph_.spec(x.value);
@@ -114,9 +143,12 @@ Pattern::Pattern(Term term) : term_(std::make_shared<const Term>(std::move(term)
 Pattern::Pattern(double constant) : Pattern(Term{.kind = Kind::constant, .constant = constant}) {}
 
 Pattern any_array() { return Pattern(Term{Kind::array}); }
+Pattern any_integers() { return Pattern(Term{Kind::integers}); }
 Pattern any_condition() { return Pattern(Term{Kind::condition}); }
 Pattern any_number() { return Pattern(Term{Kind::number}); }
 Pattern shared(const Pattern& pattern) { return Pattern(Term{Kind::shared, {pattern}}); }
+Pattern outside(const Pattern& pattern) { return Pattern(Term{Kind::outside, {pattern}}); }
+Pattern twinned(const Pattern& pattern) { return Pattern(Term{Kind::twinned, {pattern}}); }
 Pattern either(std::vector<Pattern> choices) { return Pattern(Term{Kind::either, std::move(choices)}); }
 
 Pattern node_of(std::string_view op, std::vector<Pattern> inputs) {
@@ -127,6 +159,11 @@ Pattern operator+(const Pattern& a, const Pattern& b) { return node_of("add", {a
 Pattern operator-(const Pattern& a, const Pattern& b) { return node_of("subtract", {a, b}); }
 Pattern operator*(const Pattern& a, const Pattern& b) { return node_of("multiply", {a, b}); }
 Pattern operator/(const Pattern& a, const Pattern& b) { return node_of("divide", {a, b}); }
+
+bool is_twin(const Node& node) {
+  return is_call_of(node, "onnx_node") && node.outputs == 1 && node.inputs[0].value != no_id &&
+         node.op->params->to_attrs(node.params->get()).get<std::string>("op") == "ndtape.Twin";
+}
 
 Bindings match(const Pattern& pattern, ValueId root, const MatchContext& context) {
   return Search(context, root).run(pattern);

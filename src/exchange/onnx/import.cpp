@@ -65,6 +65,12 @@ NDArray known_sizes(const Step& step, Mapping mapping, SourceNode node) {
   return all(picked >= 0).item<bool>() ? picked : NDArray();
 }
 
+/// Such a node is not folded, so that a run can multiply its integers.
+bool dequantizes_weight(const SourceNode& n) {
+  return n.op_type == "DequantizeLinear" && n.has(0) && is_known(n[0]) && is_integer(n[0].dtype()) &&
+         n[0].rank() >= (n[0].dtype() == DType::int32 ? 1 : 2);
+}
+
 }  // namespace
 
 Mapping find_mapping(std::string_view op_type) {
@@ -262,7 +268,7 @@ Values Importer::map_arrays(Step& step, std::string_view type, Mapping mapping) 
                   static_cast<int>(step.node.outputs.size()));
   if (NDArray sizes = known_sizes(step, mapping, node); sizes.defined()) return {{std::move(sizes)}};
   add_implicit_inputs(node);
-  if (claimed_size(node) > most_folded) {
+  if (claimed_size(node) > most_folded || dequantizes_weight(node)) {
     NDArray& data = node.inputs[node.op_type == "ConstantOfShape" ? 1 : 0];
     data = builder_.deferred(data);
   }
