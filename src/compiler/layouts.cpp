@@ -5,13 +5,18 @@
 #include <algorithm>
 #include <climits>
 #include <numeric>
+#include <optional>
+#include <span>
 
+#include "backends/cpu/conv/byte_layers.hpp"
 #include "backends/cpu/layer_kernels.hpp"
 #include "backends/dense.hpp"
+#include "compiler/byte_pooling.hpp"
 #include "compiler/nest.hpp"
 #include "ndtape/ops/convolution.hpp"
 #include "ndtape/ops/joining.hpp"
 #include "ndtape/ops/pooling.hpp"
+#include "ndtape/ops/quantized.hpp"
 #include "runtime/replaced_kernels.hpp"
 
 namespace ndtape::detail::compiling {
@@ -66,7 +71,8 @@ bool lies_across(const RawArray& x, int from_end) {
 }
 
 bool is_convolution(const Step& step) {
-  return step.op == &op_of<ops::Convolve>() || step.op == &op_of<ops::ConvolveTransposed>();
+  return step.op == &op_of<ops::Convolve>() || step.op == &op_of<ops::ConvolveTransposed>() ||
+         step.op == &op_of<ops::RequantizedConv>();
 }
 
 /// It has a kernel so that no loop takes it in, which would move its elements one by one.
@@ -144,6 +150,26 @@ class Layouts {
     return 0;
   }
 
+  /// Of a `requantized_conv`. Nothing unless all its inputs but the first are constants.
+  std::optional<cpu::ByteLayer> byte_layer(const Step& step) const {
+    std::vector<RawArray> constants;
+    for (const Place& x : std::span(step.inputs).subspan(1)) {
+      const Buffer& buffer = trace_.buffers[x.buffer];
+      if (buffer.kind != Buffer::Kind::constant) return std::nullopt;
+      constants.emplace_back(x.view).base = raw(buffer.array).base;
+    }
+    const Shape& x = step.inputs[0].view.shape;
+    const auto& p = *static_cast<const ops::Conv::Params*>(step.params.get());
+    return cpu::ByteLayer{ops::Conv::windows({x, false}, constants[0].shape, p),
+                          x,
+                          constants[0],
+                          constants[1],
+                          constants[2],
+                          constants[3],
+                          constants[4],
+                          constants[5]};
+  }
+
   Kind kind_of(const Step& step) const {
     const auto is_empty = [](const Place& x) { return x.view.size == 0; };
     if (!step.is_pure() || step.in_place || step.backend != Backend::cpu || step.outputs.empty() ||
@@ -152,6 +178,10 @@ class Layouts {
       return Kind::other;
     if (step.op->elementwise) return nest_of(step) ? Kind::map : Kind::other;
     if (step.op == &op_of<ops::Concat>()) return Kind::join;
+    if (step.op == &op_of<ops::RequantizedConv>()) {
+      const std::optional<cpu::ByteLayer> layer = byte_layer(step);
+      return layer && cpu::can_pack(*layer) ? Kind::convolution : Kind::other;
+    }
     if (step.dtype != DType::float32) return Kind::other;
     const Shape& y = step.outputs[0].view.shape;
     if (step.op == &op_of<ops::ConvolveWeights>()) {
@@ -194,7 +224,9 @@ class Layouts {
     const Planes planes = Planes::around(y.shape, y.shape.rank() + role.axis);
     if (planes.cells > 1 && planes.channels >= fewest_channels) arrays_[output].planes = planes;
     arrays_[output].size = y.size;
-    if (role.kind == Kind::convolution) group_of(output).gain += y.size;
+    // Packed weights gain a convolution of bytes more than a transposition costs.
+    if (role.kind == Kind::convolution)
+      group_of(output).gain += (step.op == &op_of<ops::RequantizedConv>() ? 2 : 1) * y.size;
     for (const int i : role.inputs) {
       const Place& x = step.inputs[i];
       if (role.kind != Kind::convolution) link(output, x.buffer);
@@ -259,6 +291,8 @@ class Layouts {
         step.kernel =
             step.op == &op_of<ops::WindowMax>() ? cpu::window_max_channels_last : cpu::window_sum_channels_last;
         step.outputs.resize(1);
+      } else if (step.op == &op_of<ops::RequantizedConv>() && arrays_[y.buffer].twin >= 0) {
+        if (const std::optional<cpu::ByteLayer> layer = byte_layer(step)) step.kernel = cpu::packed_kernel(*layer);
       }
       trace_.steps.push_back(std::move(step));
     }
@@ -274,8 +308,10 @@ class Layouts {
 }  // namespace
 
 void choose_layouts(Trace& trace) {
-  if (std::ranges::any_of(trace.steps, is_convolution) && !has_replaced_kernel(op_of<ops::Copy>()))
+  if (std::ranges::any_of(trace.steps, is_convolution) && !has_replaced_kernel(op_of<ops::Copy>())) {
     Layouts(trace).apply();
+    pool_before_widening(trace);
+  }
 }
 
 }  // namespace ndtape::detail::compiling

@@ -11,16 +11,12 @@
 #include "backends/cpu/simd.hpp"
 #include "backends/dense.hpp"
 
-#if HWY_ARCH_X86
-#include <cpuid.h>
-#endif
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/byte_gemm.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backends/cpu/gemm/gemm_tiles-inl.hpp"
+#include "backends/cpu/gemm/byte_products-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {
@@ -31,42 +27,7 @@ using std::int32_t, std::int64_t, std::uint8_t;
 HWY_INLINE int32_t value_of(uint8_t byte, bool is_signed) { return is_signed ? (byte ^ 128) - 128 : byte; }
 
 #if HWY_TARGET != HWY_SCALAR
-using tiles::max_rows, tiles::max_vectors;
-using Words = hn::Vec<tiles::Wide<int32_t>>;
-
-constexpr tiles::Wide<int32_t> words;
-constexpr int64_t width = tiles::lanes<int32_t>, panel_width = tiles::max_columns<int32_t>;
-
-/// What the terms of a are. VNNI multiplies unsigned bytes by signed ones, so b's are made to be the other kind.
-enum class Terms : uint8_t { unsigned_bytes, signed_bytes, shorts };
-
-/// `sum` plus the products of the terms in each lane.
-template <Terms Kind> HWY_INLINE Words add_products(Words sum, Words a, Words b) {
-  if constexpr (Kind == Terms::shorts) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-    // Left to itself, GCC forms all of a tile's products before it adds any, and spills the sums.
-    Words products;
-    asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum.raw), "=&v"(products.raw) : "v"(a.raw), "v"(b.raw));
-    return sum;
-#else
-    const tiles::Wide<std::int16_t> halves;
-    Words second = hn::Zero(words);
-    const Words first =
-        hn::ReorderWidenMulAccumulate(words, hn::BitCast(halves, a), hn::BitCast(halves, b), hn::Zero(words), second);
-    return sum + hn::RearrangeToOddPlusEven(first, second);
-#endif
-  } else if constexpr (Kind == Terms::signed_bytes) {
-    return add_products<Terms::unsigned_bytes>(sum, b, a);
-  } else {
-    // The targets do not promise VNNI, so its intrinsics cannot be used here.
-#if HWY_TARGET == HWY_AVX3
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#elif HWY_TARGET == HWY_AVX2
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-#endif
-    return sum;
-  }
-}
+using namespace byte_products;
 
 /// Packs a block of b that stays in the L2 cache, and passes the rows of a over it a tile at a time.
 template <Terms Kind> class PackedProduct {
@@ -285,21 +246,12 @@ template <Terms Kind> class PackedProduct {
 };
 #endif
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-bool has_vnni() {
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  if (__get_cpuid_count(7, HWY_TARGET == HWY_AVX3 ? 0 : 1, &eax, &ebx, &ecx, &edx) == 0) return false;
-  return (HWY_TARGET == HWY_AVX3 ? ecx & 1U << 11 : eax & 1U << 4) != 0;
-}
-#endif
-
 void multiply_bytes(const ByteProduct& p) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  static const bool vnni = has_vnni();
-  if (vnni && p.a.is_signed) return PackedProduct<Terms::signed_bytes>(p).run();
-  if (vnni) return PackedProduct<Terms::unsigned_bytes>(p).run();
-#endif
 #if HWY_TARGET != HWY_SCALAR
+  if constexpr (may_have_vnni) {
+    if (has_vnni() && p.a.is_signed) return PackedProduct<Terms::signed_bytes>(p).run();
+    if (has_vnni()) return PackedProduct<Terms::unsigned_bytes>(p).run();
+  }
   PackedProduct<Terms::shorts>(p).run();
 #else
   const auto term = [](const ByteMatrix& x, int64_t row, int64_t column, int64_t channel) {
