@@ -23,7 +23,7 @@ class Matched {
   /// Of an array that the match includes.
   DType dtype(const Pattern& pattern) const;
   DType result_dtype() const { return result_; }
-  /// Whether a derivative may be taken through any input.
+  /// Whether a derivative may be taken through any input, now or when the run is repeated.
   bool is_differentiated() const;
   /// The same as an operand that may lend its buffer to the result.
   Operand last_use(const Pattern& pattern) const;

@@ -12,6 +12,7 @@
 #include <unordered_set>
 
 #include "compiler/idiom_rules.hpp"
+#include "ndtape/autodiff/checkpoint.hpp"
 #include "ndtape/dispatch/dispatch.hpp"
 #include "ndtape/ops/ops.hpp"
 #include "runtime/replaced_kernels.hpp"
@@ -220,7 +221,10 @@ bool Matched::is_differentiated() const {
   const auto is_followed = [](const Operand& x) {
     return x.array() != nullptr && is_recorded(substituted(*x.array()));
   };
-  return interceptors.recording_bodies > 0 || std::ranges::any_of(operands_, is_followed);
+  // A checkpoint's first run has no tape, and must use the arrays that its second will.
+  bool runs_again = false;
+  for_each_listener([&](const Interceptor& one) { runs_again |= dynamic_cast<const CaptureFinder*>(&one) != nullptr; });
+  return runs_again || interceptors.recording_bodies > 0 || std::ranges::any_of(operands_, is_followed);
 }
 
 Operand Matched::last_use(const Pattern& pattern) const { return std::move(*operand(pattern)); }
