@@ -224,7 +224,7 @@ class Layouts {
     const Planes planes = Planes::around(y.shape, y.shape.rank() + role.axis);
     if (planes.cells > 1 && planes.channels >= fewest_channels) arrays_[output].planes = planes;
     arrays_[output].size = y.size;
-    // Packed weights gain a convolution of bytes more than a transposition costs.
+    // A convolution of bytes then also has its weights packed, which saves more than a transposition costs.
     if (role.kind == Kind::convolution)
       group_of(output).gain += (step.op == &op_of<ops::RequantizedConv>() ? 2 : 1) * y.size;
     for (const int i : role.inputs) {

@@ -27,7 +27,7 @@ struct Quantized {
   NDArray integers, zero, scale;
 };
 
-/// Between these, no product of scales and integers overflows or loses digits to underflow.
+/// Within this range, no product of scales and integers overflows or loses digits to underflow.
 bool is_moderate(const NDArray& scale) { return holds_throughout((scale > 0x1p-50) & (scale < 0x1p30)); }
 
 NDArray rounded(const NDArray& x, const NDArray& zero, DType dtype) { return (round(x) + zero).astype(dtype); }

@@ -174,6 +174,11 @@ TEST(QdqConv, IsExactForAllWindowsOnEveryTarget) {
   const std::vector<std::pair<Integers, std::vector<Layer>>> cases{
       {{2, 3, 19, 37}, {{16, 5, 2, 2}, {16, 3, 1, 1, 1, 16}, {24}, {9, 1, 2}}},
       {{1, 5, 23, 70}, {{9, 3, 1, 1}, {9, 3, 2, 1, 1, 9}, {10, 2, 1, 3, 2}}},
+      {{2, 3, 20, 18},
+       {{70, 3, 1, 1, 1, 1, uint8_type, -128},
+        {70, 3, 1, 1, 1, 70, int8_type, 127},
+        {64, 1, 1, 0, 1, 1, int8_type, 9},
+        {17, 2, 2, 0, 1, 1, uint8_type, -3}}},
       {{1, 2, 7, 7}, {{80}, {80, 3, 1, 0, 1, 80}, {100, 3}, {100, 2, 1, 2, 2, 100}, {40, 1, 1, 1}, {3, 3}}},
       {{2, 4, 6, 5},
        {{.outputs = 12, .weight_type = uint8_type, .per_channel = false},

@@ -41,7 +41,22 @@ HWY_INLINE auto truncated(Words x) {
 #endif
 }
 
-template <Terms Kind, bool Depthwise> class PackedLayer {
+/// A channel's zero point, less the middle of its dtype's range.
+int skew_of(const RawArray& zero, int64_t channel) {
+  const uint8_t byte = zero.data<const uint8_t>()[zero.shape.empty() ? 0 : channel * zero.strides[0]];
+  return (zero.dtype == DType::int8 ? byte ^ 128 : byte) - 128;
+}
+
+[[maybe_unused]] bool is_skewed(const ByteLayer& layer) {
+  for (int64_t channel = 0; channel < layer.weight.shape[0]; ++channel) {
+    if (skew_of(layer.weight_zero, channel) != 0) return true;
+  }
+  return false;
+}
+
+/// Weights of 16 bits have their zero points taken off. Those of 8 bits have no room for that, so with `Skewed` each
+/// sum starts less its channel's skew times the sum of its window.
+template <Terms Kind, bool Depthwise, bool Skewed = false> class PackedLayer {
  public:
   explicit PackedLayer(const ByteLayer& layer)
       : down_(WindowAxis::of(-2, layer.p, layer.x, layer.weight.shape, layer.p.size)),
@@ -56,10 +71,13 @@ template <Terms Kind, bool Depthwise> class PackedLayer {
         y_zero_(*layer.y_zero.data<const uint8_t>() ^ flip_),
         weights_(((outputs_ - 1) / width + 1) * runs_ * run_words_),
         bias_(tiles::round_up(outputs_, width)),
+        skews_(Skewed ? bias_.size() : 0),
         scale_(bias_.size()) {
     for (int64_t channel = 0; channel < outputs_; ++channel) {
       const int64_t bias = layer.bias.data<const int32_t>()[channel * layer.bias.strides[0]];
-      bias_[channel] = static_cast<int32_t>(bias - x_zero_ * pack(layer.weight, channel));
+      const int skew = skew_of(layer.weight_zero, channel);
+      bias_[channel] = static_cast<int32_t>(bias - x_zero_ * pack(layer.weight, channel, skew));
+      if constexpr (Skewed) skews_[channel] = skew;
       scale_[channel] = layer.scale.data<const float>()[channel * layer.scale.strides[0]];
     }
   }
@@ -86,15 +104,19 @@ template <Terms Kind, bool Depthwise> class PackedLayer {
     share_work(x.shape[0] * bands * panels, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
       // A last word or vector may reach past the last cell.
       const Buffer<Cell> padded({in_place ? 0 : down_.span(rows) * across_.span(across_.outputs) * inputs_ + width});
+      const Buffer<int32_t> totals({Skewed ? std::ssize(pixels) : 0});
       for (int64_t job = begin; job < end; ++job) {
         const int64_t example = job / panels / bands, row = job / panels % bands * rows;
         const int64_t count = std::min(rows, down_.outputs - row), channel = job % panels * panel_width;
         const uint8_t* const image = x.data<const uint8_t>() + example * x.strides[0];
-        if (!in_place && (job == begin || channel == 0)) pad_band(x, image, row, count, padded);
+        const bool is_new = job == begin || channel == 0;
+        if (!in_place && is_new) pad_band(x, image, row, count, padded);
         const Band band{in_place ? image + down_.cell(row) * pitch : reinterpret_cast<const uint8_t*>(padded.begin()),
                         {pixels.data(), static_cast<std::size_t>(count * across_.outputs)},
                         {offsets.data(), offsets.size()},
-                        y + (example * down_.outputs + row) * across_.outputs * outputs_};
+                        y + (example * down_.outputs + row) * across_.outputs * outputs_,
+                        totals.begin()};
+        if (Skewed && is_new) sum_windows(band);
         run_panel<max_vectors>(band, channel);
       }
     });
@@ -115,10 +137,13 @@ template <Terms Kind, bool Depthwise> class PackedLayer {
     /// In bytes: where each window starts, and each word within a window.
     std::span<const int64_t> pixels, words;
     uint8_t* y;
+    /// The sum of each window, if the weights are skewed.
+    int32_t* totals;
   };
 
-  /// A panel has, for each word of each run, a vector for each `width` of its channels. Gives the weights' sum.
-  int64_t pack(const RawArray& weight, int64_t channel) {
+  /// A panel has, for each word of each run, a vector for each `width` of its channels. Gives the sum of
+  /// the weights less their zero point.
+  int64_t pack(const RawArray& weight, int64_t channel, int skew) {
     const int64_t first = channel / panel_width * panel_width;
     const int64_t vectors = (std::min(panel_width, outputs_ - first) - 1) / width + 1;
     Vector* const panel = &weights_[first / width * runs_ * run_words_ + (channel - first) / width];
@@ -132,8 +157,8 @@ template <Terms Kind, bool Depthwise> class PackedLayer {
                                           tap % across_.taps * weight.strides[-1]);
       Vector* const run = panel + tap / taps_in_run_ * run_words_ * vectors;
       for (int64_t i = 0, term = tap % taps_in_run_ * inputs; i < inputs; ++i, ++term) {
-        const int value = (from[i * input_stride] ^ flip) - 128;
-        sum += value;
+        const int byte = (from[i * input_stride] ^ flip) - 128, value = in_bytes ? byte : byte - skew;
+        sum += byte - skew;
         run[term / terms_in_word * vectors].lanes[channel % width] |= (value & ((1U << bits) - 1))
                                                                       << (term % terms_in_word * bits);
       }
@@ -186,6 +211,23 @@ template <Terms Kind, bool Depthwise> class PackedLayer {
     }
   }
 
+  HWY_NOINLINE void sum_windows(const Band& band) const {
+    const tiles::Wide<uint8_t> bytes;
+    const int64_t count = taps_in_run_ * inputs_, whole = count - count % (4 * width);
+    const auto add = [](Words sum, auto cells) HWY_ATTR {
+      return add_products<Kind>(sum, hn::BitCast(words, cells), hn::Set(words, 0x01010101));
+    };
+    for (int64_t pixel = 0; pixel < std::ssize(band.pixels); ++pixel) {
+      Words sum = hn::Zero(words);
+      for (int64_t run = 0; run < runs_; ++run) {
+        const uint8_t* const cells = band.x + (band.pixels[pixel] + band.words[run * run_words_]);
+        for (int64_t i = 0; i < whole; i += 4 * width) sum = add(sum, hn::LoadU(bytes, cells + i));
+        if (whole < count) sum = add(sum, load_partial(bytes, cells + whole, count - whole));
+      }
+      band.totals[pixel] = hn::GetLane(hn::SumOfLanes(words, sum));
+    }
+  }
+
   template <int Vectors> HWY_NOINLINE void run_panel(const Band& band, int64_t channel) const {
     if constexpr (Vectors > 1) {
       if (outputs_ - channel <= (Vectors - 1) * width) return run_panel<Vectors - 1>(band, channel);
@@ -204,7 +246,12 @@ template <Terms Kind, bool Depthwise> class PackedLayer {
     constexpr int size = Rows * Vectors;
     Words sums[size];
     HWY_UNROLL(24)
-    for (int s = 0; s < size; ++s) sums[s] = hn::LoadU(words, &bias_[channel + s % Vectors * width]);
+    for (int s = 0; s < size; ++s) {
+      const int64_t first = channel + s % Vectors * width;
+      sums[s] = hn::LoadU(words, &bias_[first]);
+      if constexpr (Skewed)
+        sums[s] -= hn::Set(words, band.totals[pixel + s / Vectors]) * hn::LoadU(words, &skews_[first]);
+    }
     const uint8_t* windows[Rows];
     HWY_UNROLL(6)
     for (int i = 0; i < Rows; ++i) windows[i] = band.x + (band.pixels[pixel + i] + (Depthwise ? channel : 0));
@@ -275,7 +322,7 @@ template <Terms Kind, bool Depthwise> class PackedLayer {
   /// Flipping the top bit adds 128 to a signed byte. Both zero points have had that.
   uint8_t flip_, x_zero_, y_zero_;
   std::vector<Vector> weights_;
-  std::vector<int32_t> bias_;
+  std::vector<int32_t> bias_, skews_;
   std::vector<float> scale_;
 };
 
@@ -295,7 +342,13 @@ bool has_vectors() { return HWY_TARGET != HWY_SCALAR; }
 void pack_layer([[maybe_unused]] const ByteLayer& layer,
                 [[maybe_unused]] std::function<void(const KernelCall&)>& kernel) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  kernel = has_vnni() ? kernel_by<Terms::unsigned_bytes>(layer) : kernel_by<Terms::shorts>(layer);
+  if (has_vnni() && !is_skewed(layer)) {
+    kernel = kernel_by<Terms::unsigned_bytes>(layer);
+  } else if (has_vnni() && layer.p.groups == 1) {
+    kernel = kernel_of<PackedLayer<Terms::unsigned_bytes, false, true>>(layer);
+  } else {
+    kernel = kernel_by<Terms::shorts>(layer);
+  }
 #elif HWY_TARGET != HWY_SCALAR
   kernel = kernel_by<Terms::shorts>(layer);
 #endif
@@ -317,11 +370,7 @@ bool can_pack(const ByteLayer& layer) {
       layer.scale.dtype != DType::float32 || !HWY_DYNAMIC_DISPATCH(has_vectors)())
     return false;
   for (std::int64_t i = 0; i < outputs; ++i) {
-    const RawArray& zero = layer.weight_zero;
-    if (zero.data<const std::uint8_t>()[zero.shape.empty() ? 0 : i * zero.strides[0]] !=
-            (zero.dtype == DType::int8 ? 0 : 128) ||
-        !std::isfinite(layer.scale.data<const float>()[i * layer.scale.strides[0]]))
-      return false;
+    if (!std::isfinite(layer.scale.data<const float>()[i * layer.scale.strides[0]])) return false;
   }
   // A padded band must not be mostly padding, nor a step be far past the plane.
   return std::ranges::all_of(std::array{-2, -1}, [&](int axis) {

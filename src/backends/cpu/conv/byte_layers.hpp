@@ -16,7 +16,7 @@ struct ByteLayer {
   RawArray weight, x_zero, weight_zero, bias, scale, y_zero;
 };
 
-/// Whether `packed_kernel` takes it: one or two spatial axes, no groups or one channel in each, and symmetric weights.
+/// Whether `packed_kernel` takes it: one or two spatial axes, one group or one for each channel, and finite scales.
 bool can_pack(const ByteLayer& layer);
 /// A kernel that holds a packed copy of the constants. Its output is dense with the channels last, and it is fastest if
 /// its input is too.
