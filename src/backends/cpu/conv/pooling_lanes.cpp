@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/conv/bands-inl.hpp"
+#include "backends/cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {
@@ -19,30 +20,38 @@ namespace {
 
 using namespace bands;
 
-/// The first of equal cells wins, or the first NaN.
+/// The first of equal cells wins. NaN is kept apart, which keeps the chain of maxima short.
 struct Largest {
-  HWY_INLINE V start() const { return hn::Set(D(), -std::numeric_limits<float>::infinity()); }
-  HWY_INLINE V operator()(V best, V x) const { return hn::IfThenElse(hn::Or(x <= best, hn::IsNaN(best)), best, x); }
+  HWY_INLINE void take(V x) {
+    best = math::at_least(best, x);
+    has_nan = hn::Or(has_nan, hn::IsNaN(x));
+  }
+  HWY_INLINE V result() const {
+    return hn::IfThenElse(has_nan, hn::Set(D(), std::numeric_limits<float>::quiet_NaN()), best);
+  }
+
+  V best;
+  hn::Mask<D> has_nan;
 };
 
 struct ScaledSum {
-  HWY_INLINE V start() const { return hn::Zero(D()); }
-  HWY_INLINE V operator()(V sum, V x) const { return sum + x * hn::Set(D(), scale); }
+  HWY_INLINE void take(V x) { sum += x * scale; }
+  HWY_INLINE V result() const { return sum; }
 
-  float scale;
+  V sum, scale;
 };
 
 template <class Fold>
-HWY_INLINE void fold_cells(Fold fold, std::span<const float* const> cells, int64_t channels, float* y) {
+HWY_INLINE void fold_cells(const Fold& start, std::span<const float* const> cells, int64_t channels, float* y) {
   for (int64_t channel = 0; channel < channels; channel += lanes) {
     const int64_t count = std::min(lanes, channels - channel);
-    V result = fold.start();
-    for (const float* const cell : cells) result = fold(result, load_some(D(), cell + channel, count));
-    store_some(result, D(), y + channel, count);
+    Fold fold = start;
+    for (const float* const cell : cells) fold.take(load_some(D(), cell + channel, count));
+    store_some(fold.result(), D(), y + channel, count);
   }
 }
 
-template <class Fold> void pool(const KernelCall& call, Fold fold) {
+template <class Fold> void pool(const KernelCall& call, const Fold& fold) {
   const auto& p = params<PoolWindowParams>(call);
   const Shape& shape = call.input(0).shape;
   const WindowAxis down = WindowAxis::of(-2, p, shape, p.kernel, p.size),
@@ -67,9 +76,11 @@ template <class Fold> void pool(const KernelCall& call, Fold fold) {
   });
 }
 
-void pool_max(const KernelCall& call) { pool(call, Largest()); }
+void pool_max(const KernelCall& call) {
+  pool(call, Largest{hn::Set(D(), -std::numeric_limits<float>::infinity()), hn::FirstN(D(), 0)});
+}
 void pool_sum(const KernelCall& call) {
-  pool(call, ScaledSum{static_cast<float>(params<WindowSumParams>(call).scale)});
+  pool(call, ScaledSum{hn::Zero(D()), hn::Set(D(), static_cast<float>(params<WindowSumParams>(call).scale))});
 }
 
 }  // namespace
