@@ -39,7 +39,8 @@ void pack_weights(GraphData& graph) {
     const Node& source = graph.node_of(node.inputs[1].value);
     const auto& p = *static_cast<const ops::Conv::Params*>(node.params->get());
     if (source.is_source() && source.array.defined() && source.array.dtype() == DType::float32 &&
-        source.array.rank() > 2 && cpu::prefers_outputs_last(source.array.shape(), p.groups, p.stride.values))
+        source.array.rank() > 2 && p.groups > 0 &&
+        cpu::prefers_outputs_last(source.array.shape(), p.groups, p.stride.values))
       ++wanting[source.first_output];
   }
   for (Node& node : graph.nodes) {
