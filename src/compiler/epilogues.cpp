@@ -147,7 +147,8 @@ class Epilogues {
     if (step.inputs.size() != 1) return false;
     float bounds[2] = {};
     for (int i = 0; op == "clip" && i < 2; ++i) std::memcpy(&bounds[i], &nest.attributes[i], sizeof(float));
-    if ((op != "relu" && op != "clip") || std::isnan(bounds[0]) || std::isnan(bounds[1])) {
+    const auto is_odd = [](float x) { return std::isnan(x) || (x == 0 && std::signbit(x)); };
+    if ((op != "relu" && op != "clip") || std::ranges::any_of(bounds, is_odd)) {
       epilogue.activation = nest.run->function;
       epilogue.attributes = nest.attributes;
       return true;

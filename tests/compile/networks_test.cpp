@@ -150,6 +150,15 @@ TEST(NetworkPlans, FuseIntoProductsOfEveryShape) {
   }
 }
 
+TEST(NetworkPlans, KeepTheSignsOfZerosAtBounds) {
+  const NDArray w = values({40, 40}), signs = values({40});
+  const auto bounded = [&](X x) {
+    const auto zeros = [&](int i) { return matmul(x(i), w) * signs; };
+    return List{relu(zeros(0)), clip(zeros(1), -1, 0), clip(zeros(2), -1, 1), clip(zeros(3), -0.0, 1)};
+  };
+  EXPECT_THAT(expect_same_bits(bounded, zeros({4, 40, 40})), HasSubstr("fused(matmul, multiply, relu)"));
+}
+
 TEST(NetworkPlans, MultiplyBeforeAnOperandIsWrittenTo) {
   const NDArray w = values({40, 40}), bias = values({40});
   expect_same_bits(

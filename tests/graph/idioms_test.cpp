@@ -5,6 +5,7 @@
 
 #include "ndtape/testing.hpp"
 #include "support/arrays.hpp"
+#include "support/profiles.hpp"
 
 namespace ndtape::test {
 namespace {
@@ -19,16 +20,6 @@ const double root_two_over_pi = std::sqrt(2 / std::numbers::pi);
 NDArray wave(const Shape& shape, double phase = 0) { return sin(counting(shape) * 1.7 + phase) * 2; }
 
 NDArray in_dtype(const NDArray& x, DType dtype) { return is_floating(x.dtype()) ? x.astype(dtype) : x; }
-
-std::int64_t calls_of(std::string_view op, const std::function<void()>& work) {
-  Profiler profiler;
-  work();
-  profiler.stop();
-  for (const ProfileRow& row : profiler.rows()) {
-    if (row.op == op) return row.forward.calls;
-  }
-  return 0;
-}
 
 void expect_near(const NDArray& found, const NDArray& expected, DType dtype) {
   EXPECT_EQ(found.dtype(), dtype);

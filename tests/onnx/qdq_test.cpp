@@ -9,6 +9,7 @@
 #include "ndtape/ndtape.hpp"
 #include "onnx/models.hpp"
 #include "support/arrays.hpp"
+#include "support/profiles.hpp"
 #include "support/simd_targets.hpp"
 #include "support/temporary_folder.hpp"
 
@@ -30,16 +31,6 @@ Integers draws(int64_t count, int64_t least, int64_t most) {
   Integers all(count);
   for (int64_t& x : all) x = least + static_cast<int64_t>(generator() / 8) % (most - least + 1);
   return all;
-}
-
-int64_t calls_of(std::string_view op, const std::function<void()>& work) {
-  Profiler profiler;
-  work();
-  profiler.stop();
-  for (const ProfileRow& row : profiler.rows()) {
-    if (row.op == op) return row.forward.calls;
-  }
-  return 0;
 }
 
 /// A value of a model, as [examples, channels, rows, columns], and what it holds.

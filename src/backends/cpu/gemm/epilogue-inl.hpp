@@ -8,6 +8,7 @@
 
 #include "backends/cpu/gemm/epilogue.hpp"
 #include "backends/cpu/lanes-inl.hpp"
+#include "backends/cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndtape::detail::cpu::HWY_NAMESPACE {
@@ -58,10 +59,12 @@ template <class T, int Rows, int Vectors> struct Sums {
     using Kind = Epilogue::Stage::Kind;
     for (const Epilogue::Stage& stage : epilogue.stages()) {
       const Matrix<float>& x = stage.operand;
-      if (stage.kind == Kind::at_least) {
-        combine_any({x.data, 0, 0}, Rows, [](V a, V b) HWY_ATTR { return hn::IfThenElse(a <= b, b, a); });
-      } else if (stage.kind == Kind::at_most) {
-        combine_any({x.data, 0, 0}, Rows, [](V a, V b) HWY_ATTR { return hn::IfThenElse(a >= b, b, a); });
+      if (stage.kind == Kind::at_least || stage.kind == Kind::at_most) {
+        const Matrix<float> bound{x.data, 0, 0};
+        stage.kind == Kind::at_least ? combine_any(bound, Rows, [](V a, V b) HWY_ATTR { return math::at_least(a, b); })
+                                     : combine_any(bound, Rows, [](V a, V b) HWY_ATTR { return math::at_most(a, b); });
+        // The ops give the bound where it equals the element, which for -0 shows.
+        if (*x.data == 0) combine_any(bound, Rows, [](V a, V b) HWY_ATTR { return a + b; });
       } else if (stage.kind == Kind::add) {
         combine_any(starting_at(x, row, column), rows, [](V a, V b) HWY_ATTR { return a + b; });
       } else if (stage.kind == Kind::multiply) {

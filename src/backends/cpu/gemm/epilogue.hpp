@@ -16,7 +16,7 @@ struct Epilogue {
     enum class Kind : std::uint8_t { add, subtract, multiply, at_least, at_most };
 
     Kind kind;
-    /// Its column stride is 0 or 1. A bound is one number, and not NaN.
+    /// Its column stride is 0 or 1. A bound is one number, and neither NaN nor -0.
     Matrix<float> operand;
   };
   static constexpr std::size_t most_stages = 8;
