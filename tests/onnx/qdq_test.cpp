@@ -328,7 +328,7 @@ TEST(QdqModels, FollowAScaleThatIsFedOrSet) {
 TEST(QdqModels, KeepTheirStraightThroughGradients) {
   for (const Text& other : {Text(), node("Sign", {"xf"}, {"sign"})}) {
     const Text sum = other.empty() ? node("Identity", {"y"}, {"z"}) : node("Add", {"y", "sign"}, {"z"});
-    const Graph graph = graph_of({1, 2}, layer + other + sum + output("z"));
+    const Graph graph = graph_of({1, 2}, fmt::format("{}{}{}{}", layer, other, sum, output("z")));
     const auto f = [&](const NDArray& x) { return ndtape::sum(graph["z"].eval({{"x", x}})); };
     const NDArray x = row.at("x");
     for (int run = 0; run < 3; ++run) {
