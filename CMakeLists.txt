@@ -70,7 +70,7 @@ set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
 # These must round each operation as it is written.
 set_property(SOURCE src/backends/cpu/loops/function_runs.cpp src/backends/cpu/loops/complex_runs.cpp
              src/backends/cpu/normalize.cpp src/backends/cpu/random.cpp src/backends/cpu/conv/pooling_lanes.cpp
-             src/backends/reference/pooling.cpp
+             src/backends/reference/arithmetic.cpp src/backends/reference/functions.cpp src/backends/reference/pooling.cpp
              APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 # Loops that choose between floats are vectorised only if computing the side not chosen is taken to be harmless.
 set_property(SOURCE ${simd_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)

@@ -100,6 +100,9 @@ HWY_INLINE V balancing(V size, M& plain) {
 
 /// A square matrix with more columns beside it, under Gaussian elimination.
 struct Augmented {
+  // A defaulted constructor would lack the target's attributes, which NEON's vectors need.
+  HWY_INLINE Augmented() {}  // NOLINT(modernize-use-equals-default)
+
   /// Reads the square part, and balances its rows by `scales`.
   HWY_INLINE bool read(const Batch& a, int64_t first) {
     M plain = hn::FirstN(d, lanes);

@@ -46,7 +46,7 @@ template <int Taps, int Stride, int Vectors>
 HWY_INLINE void sum_windows(const Group& g, int64_t row, int64_t channel, int64_t last_count) {
   constexpr int span = (together - 1) * Stride + Taps;
   const int64_t step = g.step, tap = g.tap;
-  Sums<float, together, Vectors> sums{last_count, {}};
+  Sums<float, together, Vectors> sums(last_count);
   for (const TapRun& run : std::span(g.runs + row * g.run_count, g.run_count)) {
     V weights[Taps][Vectors];
     HWY_UNROLL(14)

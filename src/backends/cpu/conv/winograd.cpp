@@ -107,7 +107,9 @@ class Winograd {
                                  });
     const auto columns = static_cast<int>(std::min<int64_t>(4, c_.across.outputs - x));
     for (int64_t i = 0; i < std::min<int64_t>(4, c_.down.outputs - y); ++i) {
-      Sums<float, 4, 1> sums{count, {{results[i][0]}, {results[i][1]}, {results[i][2]}, {results[i][3]}}};
+      Sums<float, 4, 1> sums(count);
+      HWY_UNROLL(4)
+      for (int j = 0; j < 4; ++j) sums.at[j][0] = results[i][j];
       sums.run_stages(c_.epilogue, c_.pixel(image, y + i, x), channel, columns);
       sums.store(band.at(y + i, x), band.column, columns);
     }

@@ -28,6 +28,10 @@ template <class T> struct Stockham {
   static constexpr int64_t lanes = lane_count<D>;
 
   struct Z {
+    // A defaulted constructor would lack the target's attributes, which NEON's vectors need.
+    HWY_INLINE Z() {}  // NOLINT(modernize-use-equals-default)
+    HWY_INLINE Z(V x, V y) : real(x), imaginary(y) {}
+
     V real, imaginary;
   };
   static HWY_INLINE Z plus(Z a, Z b) { return {a.real + b.real, a.imaginary + b.imaginary}; }

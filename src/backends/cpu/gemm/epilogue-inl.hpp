@@ -27,6 +27,12 @@ template <class T, int Rows, int Vectors> struct Sums {
   using V = hn::Vec<D>;
   static constexpr std::int64_t lanes = lane_count<D>;
 
+  /// Zeros. On some targets a vector's own constructor leaves it unset.
+  HWY_INLINE explicit Sums(std::int64_t count) : last_count(count) {
+    HWY_UNROLL(24)
+    for (int s = 0; s < Rows * Vectors; ++s) at[s / Vectors][s % Vectors] = hn::Zero(D());
+  }
+
   HWY_INLINE V load(const T* row, int v) const {
     return v == Vectors - 1 ? load_some(D(), row + v * lanes, last_count) : hn::LoadU(D(), row + v * lanes);
   }

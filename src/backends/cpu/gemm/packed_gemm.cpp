@@ -45,15 +45,10 @@ template <class T> struct Tile {
 template <class T, int Rows, int Vectors, bool Packs> void run_tile(Tile<T>& t) {
   using D = hn::ScalableTag<T>;
   using V = hn::Vec<D>;
-  Sums<T, Rows, Vectors> sums;
-  sums.last_count = t.last_count;
+  Sums<T, Rows, Vectors> sums(t.last_count);
   const T* a[Rows];
   HWY_UNROLL(6)
-  for (int i = 0; i < Rows; ++i) {
-    a[i] = t.a[i];
-    HWY_UNROLL(4)
-    for (V& sum : sums.at[i]) sum = hn::Zero(D());
-  }
+  for (int i = 0; i < Rows; ++i) a[i] = t.a[i];
   const int64_t a_step = t.a_step, b_step = t.b_step;
   int64_t wait = t.ahead.wait, run = 0;
   [[maybe_unused]] T* packed = t.packed;
@@ -251,7 +246,7 @@ void finish(const Epilogue& epilogue, float* c, int64_t row_stride, int64_t rows
     const auto count = static_cast<int>(std::min<int64_t>(together, rows - row));
     for (int64_t column = 0; column < columns && epilogue.count > 0; column += lanes<float>) {
       float* const corner = c + (row * row_stride + column);
-      Sums<float, together, 1> sums{std::min<int64_t>(lanes<float>, columns - column), {}};
+      Sums<float, together, 1> sums(std::min<int64_t>(lanes<float>, columns - column));
       sums.combine({corner, row_stride, 1}, count, [](auto, auto stored) HWY_ATTR { return stored; });
       sums.run_stages(epilogue, row, column, count);
       sums.store(corner, row_stride, count);
