@@ -65,8 +65,7 @@ void add_reordered(Step pooling, std::vector<Step> chain, Trace& trace) {
     return dense_place(buffer, joined(joined({shape[0]}, sub_shape(shape, 2, shape.rank())), {shape[1]}), dtype);
   };
   const auto temporary = [&](DType dtype) {
-    trace.buffers.push_back({Buffer::Kind::temporary, result.view.size * item_size(dtype)});
-    return channels_last(static_cast<int>(trace.buffers.size()) - 1, dtype);
+    return channels_last(trace.add_temporary(result.view.size * item_size(dtype)), dtype);
   };
   Place x = temporary(bytes.view.dtype);
   pooling.inputs[0].buffer = bytes.buffer;

@@ -239,11 +239,6 @@ class Layouts {
     return role;
   }
 
-  int add_temporary(int64_t bytes) {
-    trace_.buffers.push_back({Buffer::Kind::temporary, bytes});
-    return static_cast<int>(trace_.buffers.size()) - 1;
-  }
-
   void turn(Place& x) const {
     const Array& array = arrays_[x.buffer];
     if (const auto turned = array.twin >= 0 ? array.planes.turned(x.view) : std::nullopt) x = {array.twin, *turned};
@@ -259,7 +254,7 @@ class Layouts {
   Place transposed_copy(Place x) {
     static_cast<Layout&>(x.view) = without_repeats(x.view);
     describe_view(x.view);
-    Place copy = dense_place(add_temporary(x.view.size * item_size(x.view.dtype)), x.view.shape, x.view.dtype);
+    Place copy = dense_place(trace_.add_temporary(x.view.size * item_size(x.view.dtype)), x.view.shape, x.view.dtype);
     trace_.steps.push_back(transposing_step(x, copy));
     return copy;
   }
@@ -280,7 +275,8 @@ class Layouts {
     if (role.kind == Kind::other || group_of(step.outputs[0].buffer).gain <= 0)
       return trace_.steps.push_back(std::move(step));
     const Place y = step.outputs[0];
-    if (arrays_[y.buffer].planes.channels > 0) arrays_[y.buffer].twin = add_temporary(trace_.buffers[y.buffer].bytes);
+    if (arrays_[y.buffer].planes.channels > 0)
+      arrays_[y.buffer].twin = trace_.add_temporary(trace_.buffers[y.buffer].bytes);
     turn(step.outputs[0]);
     if (role.kind == Kind::map) {
       add_map(std::move(step), role.axis);

@@ -93,9 +93,11 @@ class PlanCache::Plans {
     const Key key = key_of(arguments);
     for (Assumptions found;;) {
       const auto [plan, traces] = choose(key, found);
-      // A cache's first calls lead to a plan. If calls without one go on, they are worth keeping memory for.
-      const OneOffWork one_off(plan == nullptr && calls_without_plan_++ < 4);
-      if (plan == nullptr) return traces ? first_run(trace(f, arguments, key), arguments) : as_it_is();
+      if (plan == nullptr) {
+        // A cache's first calls lead to a plan. If calls without one go on, they are worth keeping memory for.
+        const OneOffWork one_off(calls_without_plan_++ < 4);
+        return traces ? first_run(trace(f, arguments, key), arguments) : as_it_is();
+      }
       if (!plan->is_safe_for(arguments)) return as_it_is();
       if (std::optional<PoolVector<NDArray>> results = plan->run(arguments, found)) return std::move(*results);
     }

@@ -108,8 +108,7 @@ void share_slopes(Trace& trace) {
         Step first = step;
         first.in_place = false;
         first.inputs[0] = {trace.add_constant(one), raw(one)};
-        slope = first.outputs[0] = dense_place(static_cast<int>(trace.buffers.size()), x.shape, x.dtype);
-        trace.buffers.push_back({Buffer::Kind::temporary, x.size * item_size(x.dtype)});
+        slope = first.outputs[0] = dense_place(trace.add_temporary(x.size * item_size(x.dtype)), x.shape, x.dtype);
         trace.steps.push_back(std::move(first));
       }
       step.op = &op_of<ops::ChainMultiply>();
@@ -261,8 +260,7 @@ class Recomputation {
     if (!is_whole(x) || !cheap_[x.buffer].is_shared) return;
     Step step = *cheap_[x.buffer].step;
     for (Place& input : step.inputs) make_again(input);
-    trace_.buffers.push_back({Buffer::Kind::temporary, trace_.buffers[x.buffer].bytes});
-    x.buffer = step.outputs[0].buffer = static_cast<int>(trace_.buffers.size()) - 1;
+    x.buffer = step.outputs[0].buffer = trace_.add_temporary(trace_.buffers[x.buffer].bytes);
     trace_.steps.push_back(std::move(step));
   }
 

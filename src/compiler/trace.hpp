@@ -135,6 +135,10 @@ struct Trace {
     buffers.push_back({Buffer::Kind::constant, static_cast<std::int64_t>(storage(x).bytes), std::move(x)});
     return static_cast<int>(buffers.size()) - 1;
   }
+  int add_temporary(std::int64_t bytes) {
+    buffers.push_back({Buffer::Kind::temporary, bytes});
+    return static_cast<int>(buffers.size()) - 1;
+  }
 
   std::vector<Buffer> buffers;
   std::vector<Step> steps;

@@ -2,6 +2,7 @@
 // reverse, and adjacent inputs.
 
 #include "backends/cpu/conv/channel_lanes.hpp"
+#include "backends/cpu/gemm/packed_gemm.hpp"
 #include "backends/cpu/layer_kernels.hpp"
 
 namespace ndtape::detail::cpu {
@@ -52,7 +53,7 @@ void convolve_phase(const ConvolveParams& p, const Ints& first, const Shape& sha
 }  // namespace
 
 bool transposes_by_phases(const ConvolveParams& p, const Shape& x, const Shape& weight) {
-  constexpr int64_t fewest_pixels = 64, fewest_channels = 16, most_taps = 1024;
+  constexpr int64_t fewest_pixels = 64, fewest_channels = 16;
   const int axes = p.stride.rank();
   for (int axis = -axes; axis < 0; ++axis) {
     if (p.dilation[axis] != 1 || std::abs(p.before[axis]) > WindowAxis::farthest ||
@@ -60,7 +61,7 @@ bool transposes_by_phases(const ConvolveParams& p, const Shape& x, const Shape& 
       return false;
   }
   const int64_t taps = element_count(sub_shape(weight, 2, axes + 2));
-  if (axes > 2 || element_count(x) == 0 || taps > most_taps) return false;
+  if (axes > 2 || element_count(x) == 0 || taps > PackedProduct<float>::most_taps) return false;
   if (is_depthwise(weight, p.groups)) return p.groups >= fewest_channels;
   if (element_count(p.stride) == 1)
     return prefers_outputs_last(joined({weight[1], weight[0] / p.groups}, sub_shape(weight, 2, axes + 2)), 1, p.stride);
@@ -81,11 +82,9 @@ void convolve_by_phases(const ConvolveParams& p, const RawArray& x, const RawArr
     ops::MoveAxis::view(sums, {-1, 1});
     describe_view(sums);
   }
-  for (int axis = -p.stride.rank(); axis < 0; ++axis) {
-    if (p.stride[axis] <= weight.shape[axis]) continue;
-    std::fill_n(sums.data<float>(), sums.size, 0.F);
-    break;
-  }
+  const Shape window = sub_shape(weight.shape, 2, weight.shape.rank());
+  const bool every_phase_has_taps = std::ranges::equal(p.stride, window, std::less_equal());
+  if (!every_phase_has_taps) std::fill_n(sums.data<float>(), sums.size, 0.F);
   for (int64_t phase = 0; phase < phases; ++phase)
     convolve_phase(p, {phase / across, phase % across}, x.shape, images, weight, sums);
   if (kept_y.defined()) copy_elements(y, sums);
